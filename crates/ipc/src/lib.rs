@@ -1,0 +1,8 @@
+//! Messages between a process and its fabric.
+//!
+//! Both ends come from one build, so this format may change between releases.
+
+pub mod adapter;
+pub mod message;
+pub mod resource;
+pub mod route;

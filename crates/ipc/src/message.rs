@@ -1,0 +1,90 @@
+//! What a process that uses verbs asks of its fabric, and what the fabric tells it unasked.
+
+use serde::{Deserialize, Serialize};
+use verbsim_wire::{Gid, Lid, Qpn};
+
+use crate::adapter::{DeviceInfo, PortEvent, PortInfo, PortRef};
+use crate::resource::{Kind, Number, Resource};
+use crate::route::{Datagram, Destination, Peer, ProcessId, Route};
+
+/// A call on a connection to the verbs service. Each has one `Result<Reply, Refusal>`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Lists the node's adapters. Needs no `Attach`.
+    Devices,
+    /// Needs no `Attach`.
+    QueryPort(PortRef),
+    /// Makes the caller a process of the fabric until this connection closes or it dies.
+    ///
+    /// Carries, in order: its shared table, its doorbell, the fabric's end of a stream socket for
+    /// [`Notice`]s, and its `/proc/self/mem` if it can open that. The reply carries the board.
+    Attach,
+    Create {
+        device: u8,
+        resource: Resource,
+    },
+    /// Replaces the description of a resized CQ or a re-registered MR.
+    Update {
+        device: u8,
+        number: Number,
+        resource: Resource,
+    },
+    Destroy {
+        device: u8,
+        kind: Kind,
+        number: Number,
+    },
+    Resolve(Destination),
+    /// Introduces the caller to a process. The first time that a pair meets, the other side gets
+    /// [`Notice::Peer`] with the same channel memory. A process may ask for itself.
+    Connect(ProcessId),
+    JoinGroup {
+        port: PortRef,
+        qpn: Qpn,
+        gid: Gid,
+        lid: Lid,
+    },
+    LeaveGroup {
+        port: PortRef,
+        qpn: Qpn,
+        gid: Gid,
+        lid: Lid,
+    },
+    Send(Datagram),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Devices(Vec<DeviceInfo>),
+    Port(PortInfo),
+    Attached(Attached),
+    Created(Number),
+    Route(Route),
+    Peer(Peer),
+}
+
+/// What a process learns when it attaches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attached {
+    pub process: ProcessId,
+    pub node: String,
+    pub devices: Vec<DeviceInfo>,
+}
+
+/// A request that the fabric turned down.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub struct Refusal {
+    pub errno: i32,
+    /// The rule that was broken, for the user.
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    Peer(Peer),
+    PeerGone(ProcessId),
+    Port(PortRef, PortEvent),
+    Receive(Datagram),
+}

@@ -1,0 +1,180 @@
+//! What a process publishes to its peers and its fabric, and what a fabric publishes to all.
+//!
+//! The owner keeps private copies of whatever guards its own memory, and never reads those back.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::Shareable;
+
+pub const MAX_QPS: usize = 1 << 18;
+pub const MAX_KEYS: usize = 1 << 18;
+pub const MAX_FLOWS: usize = 1 << 16;
+pub const MAX_DEVICES: usize = 64;
+pub const MAX_PORTS: usize = 4;
+
+/// A count with one writer at a time, which therefore needs no locked instruction.
+#[repr(transparent)]
+pub struct Tally(AtomicU64);
+
+impl Tally {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// The fabric's page, which every attached process maps.
+#[repr(C)]
+pub struct Board {
+    epoch: AtomicU64,
+}
+
+// SAFETY: it holds only an atomic.
+unsafe impl Shareable for Board {}
+
+impl Board {
+    /// Changes whenever a route, a multicast group or a port's attributes may have.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Acquire)
+    }
+
+    pub fn advance(&self) {
+        self.epoch.fetch_add(1, Release);
+    }
+}
+
+/// One process's published state.
+#[repr(C)]
+pub struct Table {
+    /// The totals of the requests that this process completed, for a run's summary.
+    pub totals: Totals,
+    ports: [PortCounters; MAX_DEVICES * MAX_PORTS],
+    flows: [Flow; MAX_FLOWS],
+    qps: [QpRecord; MAX_QPS],
+}
+
+// SAFETY: it holds only atomics, and padding that is never read.
+unsafe impl Shareable for Table {}
+
+impl Table {
+    #[inline]
+    pub fn qp(&self, slot: u32) -> &QpRecord {
+        &self.qps[slot as usize % MAX_QPS]
+    }
+
+    #[inline]
+    pub fn flow(&self, index: u32) -> &Flow {
+        &self.flows[index as usize % MAX_FLOWS]
+    }
+
+    /// This process's share of a port's counters. Ports count from 1.
+    #[inline]
+    pub fn counter(&self, device: u8, port: u8, counter: Counter) -> &Tally {
+        let port = usize::from(port).wrapping_sub(1) % MAX_PORTS;
+        &self.ports[usize::from(device) % MAX_DEVICES * MAX_PORTS + port].0[counter as usize]
+    }
+}
+
+#[repr(C, align(64))]
+pub struct Totals {
+    /// Send requests of any opcode that completed well, and their payload.
+    pub messages: Tally,
+    pub bytes: Tally,
+    /// Completions with an error other than a flush.
+    pub errors: Tally,
+}
+
+/// Traffic on one path, counted once, by the process that moves it. Bytes are payload only.
+///
+/// The fabric adds it to each port on the path. `returned` is what came the other way without the
+/// far process's help: the data of a direct READ.
+#[repr(C, align(32))]
+pub struct Flow {
+    pub sent_packets: Tally,
+    pub sent_bytes: Tally,
+    pub returned_packets: Tally,
+    pub returned_bytes: Tally,
+}
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+        /// What an adapter counts beyond packets and bytes: the files of `hw_counters`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter { $($(#[$doc])* $variant),* }
+
+        impl Counter {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+    };
+}
+
+counters! {
+    Sends "rdma_sends",
+    Receives "rdma_recvs",
+    Writes "rdma_writes",
+    Reads "rdma_reads",
+    Atomics "rdma_atomics",
+    DuplicateRequests "duplicate_request",
+    OutOfSequence "out_of_seq_request",
+    RnrNaksReceived "rcvd_rnr_err",
+    RnrNaksSent "send_rnr_err",
+    SequenceNaksReceived "rcvd_seq_err",
+    AckTimeouts "local_ack_timeout_err",
+    RetriesExceeded "retry_exceeded_err",
+    RnrRetriesExceeded "retry_rnr_exceeded_err",
+    RequesterErrors "req_cqe_error",
+    ResponderErrors "resp_cqe_error",
+    /// Unreliable messages and frames dropped because no receive was posted.
+    OutOfBuffer "out_of_buffer",
+    BadPkeys "bad_pkey",
+    BadQkeys "bad_qkey",
+    /// Packets that were corrupt, or for which no queue pair was ready.
+    Discarded "rx_discards",
+}
+
+#[repr(C, align(64))]
+struct PortCounters([Tally; Counter::ALL.len()]);
+
+/// The live state of one queue pair. Enumerations hold their codes in verbs.
+#[repr(C, align(128))]
+pub struct QpRecord {
+    pub qpn: AtomicU32,
+    pub kind: AtomicU32,
+    pub state: AtomicU32,
+    pub migration: AtomicU32,
+    pub device: AtomicU32,
+    /// 0 until the queue pair has a port.
+    pub port: AtomicU32,
+    pub pd: AtomicU32,
+    pub access: AtomicU32,
+    pub pkey: AtomicU32,
+    pub mtu: AtomicU32,
+    pub max_responder_reads: AtomicU32,
+    pub remote_qpn: AtomicU32,
+    /// The process and record that this queue pair's path leads to; process 0 if it has none.
+    pub remote_process: AtomicU32,
+    pub remote_slot: AtomicU32,
+    pub live: LiveQp,
+}
+
+/// The part of a [`QpRecord`] that changes with each message, on a cache line of its own.
+#[repr(C, align(64))]
+pub struct LiveQp {
+    pub sq_psn: AtomicU32,
+    /// The next PSN expected. A peer that copies directly advances it on the owner's behalf.
+    pub rq_psn: AtomicU32,
+    /// The send requests that completed well, and their payload.
+    pub messages: Tally,
+    pub bytes: Tally,
+}
