@@ -1,5 +1,7 @@
 //! Packets and management datagrams as bytes, and the identifiers that they carry.
 
+pub mod mad;
+
 mod ids;
 mod psn;
 mod qp;
