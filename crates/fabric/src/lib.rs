@@ -1,0 +1,3 @@
+//! An InfiniBand subnet with no I/O and no clock.
+
+pub mod topology;
