@@ -1,0 +1,5 @@
+//! C layouts of the Linux RDMA interfaces, one module for each.
+//!
+//! The tests check every module against the system's headers with the C compiler.
+
+pub mod verbs;
