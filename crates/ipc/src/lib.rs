@@ -3,6 +3,11 @@
 //! Both ends come from one build, so this format may change between releases.
 
 pub mod adapter;
+pub mod connection;
 pub mod message;
 pub mod resource;
 pub mod route;
+pub mod session;
+
+pub use connection::{Connection, Frame};
+pub use session::{Membership, Service};

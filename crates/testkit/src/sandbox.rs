@@ -1,0 +1,219 @@
+//! A scratch directory in which scripts run as an ordinary user.
+
+use std::cell::Cell;
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, Signal, geteuid, kill_process_group, pidfd_open};
+use tempfile::TempDir;
+
+use crate::Outcome;
+
+const PRELUDE: &str = include_str!("prelude.sh");
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Who runs the scripts when root runs the tests.
+const NOBODY: u32 = 65534;
+
+/// How to tell that a server can take its client.
+#[derive(Clone, Copy, Debug)]
+pub enum Ready<'a> {
+    /// It listens on TCP port `$PORT`.
+    Tcp,
+    /// It listens through the RDMA connection manager.
+    Cm,
+    /// This shell command succeeds.
+    When(&'a str),
+}
+
+/// The working directory, home and runtime directory of a test's scripts.
+///
+/// Scripts are bash after `prelude.sh`. They have `verbsim` and what [`Self::compile`] made on
+/// their path, and a free TCP port in `$PORT`.
+pub struct Sandbox {
+    directory: TempDir,
+    variables: Vec<(String, OsString)>,
+    timeout: Duration,
+    scripts: Cell<u32>,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let directory = TempDir::with_prefix("vsim-test-").expect("a scratch directory");
+        let timeout = Duration::from_secs(60);
+        let sandbox = Self { directory, variables: Vec::new(), timeout, scripts: Cell::new(0) };
+        fs::set_permissions(sandbox.path(""), Permissions::from_mode(0o755)).unwrap();
+        for name in ["", "bin", "run", "tmp"] {
+            fs::create_dir_all(sandbox.path(name)).unwrap();
+            sandbox.hand_over(name);
+        }
+        let tests = env::current_exe().unwrap();
+        sandbox.install(tests.ancestors().nth(2).unwrap().join("verbsim"));
+        sandbox
+    }
+
+    /// Replaces the minute that each script may take.
+    pub fn timeout(mut self, seconds: u64) -> Self {
+        self.timeout = Duration::from_secs(seconds);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), content).unwrap();
+        self.hand_over(name);
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Puts a program on the scripts' path. The user may be unable to reach the original.
+    pub fn install(&self, program: impl AsRef<Path>) -> &Self {
+        let program = program.as_ref();
+        let copy = self.path("bin").join(program.file_name().unwrap());
+        if fs::hard_link(program, &copy).is_err() {
+            // A descriptor open for writing here could leak into a fork and cause ETXTBSY.
+            build(Command::new("install").arg(program).arg(copy));
+        }
+        self
+    }
+
+    /// Builds `tests/programs/NAME.c` as the program `NAME`, without any folder in that name.
+    /// It links libibverbs if it uses it; `flags` may add more.
+    pub fn compile(&self, name: &str, flags: &str) -> &Self {
+        self.compile_with("cc", name, &format!("{flags} -Wl,--as-needed -libverbs"))
+    }
+
+    /// As [`Self::compile`], with another compiler and only the libraries in `flags`.
+    pub fn compile_with(&self, compiler: &str, name: &str, flags: &str) -> &Self {
+        let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../verbsim/tests/programs");
+        let output = self.path("bin").join(Path::new(name).file_name().unwrap());
+        let mut command = Command::new(compiler);
+        command.args(["-Wall", "-Werror", "-D_GNU_SOURCE=", "-pthread", "-I"]).arg(&programs);
+        command.arg(programs.join(format!("{name}.c"))).arg("-o").arg(output);
+        build(command.args(flags.split_whitespace()));
+        self
+    }
+
+    /// Runs a script under `verbsim run OPTIONS`. The options are shell words.
+    pub fn run(&self, options: &str, script: &str) -> Outcome {
+        let file = self.script(script);
+        self.execute(&self.script(&format!("exec verbsim run {options} -- bash {file}")), script)
+    }
+
+    /// Runs a script outside any fabric.
+    pub fn shell(&self, script: &str) -> Outcome {
+        self.execute(&self.script(script), script)
+    }
+
+    /// Runs `server` on the first host and, once it is ready, `client` on `node1`. The outcome is
+    /// a success if both are. Its stdout is the server's and then the client's.
+    pub fn pair(&self, options: &str, server: &str, ready: Ready, client: &str) -> Outcome {
+        let ready = match ready {
+            Ready::Tcp => "listens_tcp",
+            Ready::Cm => "listens_cm",
+            Ready::When(condition) => condition,
+        };
+        let script = format!(
+            "trap 'cat server.out client.out' EXIT; : >client.out
+            {{ {server}\n}} >server.out & server=$!
+            until {ready}; do
+                kill -0 $server || {{ echo 'the server ended before it was ready' >&2; exit 1; }}
+                sleep 0.02
+            done
+            on node1 bash {} >client.out # {}
+            wait $server",
+            self.script(client),
+            client.replace('\n', "; "),
+        );
+        self.run(options, &script)
+    }
+
+    /// A command with the scripts' user, directory and environment, for a test that must hold
+    /// the process itself. It has no timeout.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(self.path("")).stdin(Stdio::null());
+        command.env("PATH", format!("{}:{SYSTEM_PATH}", self.path("bin").display()));
+        command.env("HOME", self.path("")).env("TMPDIR", self.path("tmp"));
+        command.env("XDG_RUNTIME_DIR", self.path("run")).env("PORT", free_port().to_string());
+        command.envs(env::vars().filter(|(name, _)| name.starts_with("VERBSIM_COPY")));
+        command.envs(self.variables.iter().cloned());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn script(&self, text: &str) -> String {
+        let name = format!(".script{}", self.scripts.replace(self.scripts.get() + 1));
+        self.write(&name, format!("{PRELUDE}\n{text}\n"));
+        name
+    }
+
+    fn execute(&self, file: &str, shown: &str) -> Outcome {
+        // Files rather than pipes, which a stray background process would hold open.
+        let (stdout, stderr) = (format!("{file}.out"), format!("{file}.err"));
+        let open = |name: &str| {
+            self.write(name, "");
+            File::options().append(true).open(self.path(name)).unwrap()
+        };
+        let mut command = self.command("bash");
+        command.arg(file).stdout(open(&stdout)).stderr(open(&stderr)).process_group(0);
+        let mut child = command.spawn().expect("bash");
+        let pid = Pid::from_child(&child);
+        let pidfd = pidfd_open(pid, PidfdFlags::empty()).unwrap();
+        let timeout = Timespec::try_from(self.timeout).unwrap();
+        let ended = retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&timeout)));
+        // The child is not yet reaped, so its number still names our own group.
+        let _ = kill_process_group(pid, Signal::KILL);
+        let outcome = Outcome {
+            script: shown.into(),
+            status: child.wait().unwrap(),
+            stdout: self.read(&stdout),
+            stderr: self.read(&stderr),
+        };
+        assert!(ended == Ok(1), "timed out after {:?}\n{outcome}", self.timeout);
+        outcome
+    }
+
+    fn hand_over(&self, name: &str) {
+        if geteuid().is_root() {
+            chown(self.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr()).unwrap().port()
+}
+
+fn build(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&output.stderr));
+}
