@@ -2,4 +2,5 @@
 //!
 //! The tests check every module against the system's headers with the C compiler.
 
+pub mod ucma;
 pub mod verbs;

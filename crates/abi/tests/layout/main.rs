@@ -31,6 +31,7 @@ macro_rules! constants {
     };
 }
 
+mod ucma;
 mod verbs;
 
 fn compile(headers: &[&str], assertions: &[String]) {

@@ -3,6 +3,7 @@
 mod header;
 mod layout;
 
+pub mod cm;
 pub mod general;
 pub mod rmpp;
 pub mod smp;
