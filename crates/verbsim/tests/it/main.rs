@@ -1,0 +1,1 @@
+//! Tests that run the command as a user would. They share one binary, which is quick to link.
