@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod mapping;
+pub mod socket;
 pub mod table;
 
 pub use mapping::{Shareable, Shared};
