@@ -2,5 +2,6 @@
 //!
 //! The tests check every module against the system's headers with the C compiler.
 
+pub mod nldev;
 pub mod ucma;
 pub mod verbs;

@@ -8,6 +8,7 @@ pub mod message;
 pub mod resource;
 pub mod route;
 pub mod session;
+pub mod sysfs;
 
 pub use connection::{Connection, Frame};
 pub use session::{Membership, Service};

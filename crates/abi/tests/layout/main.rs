@@ -32,6 +32,7 @@ macro_rules! constants {
 }
 
 mod ucma;
+mod nldev;
 mod verbs;
 
 fn compile(headers: &[&str], assertions: &[String]) {
