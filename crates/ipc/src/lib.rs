@@ -4,6 +4,7 @@
 
 pub mod adapter;
 pub mod connection;
+pub mod hidden;
 pub mod message;
 pub mod resource;
 pub mod route;

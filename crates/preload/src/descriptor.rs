@@ -1,0 +1,157 @@
+//! The program's descriptors that stand for files of the kernel we play.
+//!
+//! Each is a real pipe or socket, so `poll`, `epoll` and `O_NONBLOCK` need no hook.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::io;
+use std::ops::RangeInclusive;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use verbsim_ipc::hidden::FdSet;
+
+use crate::hook::{Call, Step};
+
+/// The behaviour of an open file. It is dropped when the program closes its last descriptor.
+///
+/// [`Step::Next`] lets a call through to the real pipe or socket.
+pub trait Descriptor: Any + Send + Sync {
+    fn read(&self, _call: &Call, _fd: BorrowedFd, _buffer: &mut [u8]) -> Step {
+        Step::Next
+    }
+
+    fn write(&self, _call: &Call, _fd: BorrowedFd, _data: &[u8]) -> Step {
+        Step::Next
+    }
+
+    fn ioctl(&self, _call: &Call, _fd: BorrowedFd, _request: u32, _argument: *mut c_void) -> Step {
+        Step::Fail(libc::ENOTTY)
+    }
+
+    /// The major and minor number with which `fstat` reports a character device.
+    fn device_number(&self) -> Option<(u32, u32)> {
+        None
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    file: Arc<dyn Descriptor>,
+    /// A program can close a descriptor behind our back, by `fclose` or a raw system call.
+    identity: (u64, u64),
+    /// A child of `vfork` shares this table but not the descriptors, and must not remove entries.
+    process: u32,
+}
+
+type Table = BTreeMap<RawFd, Entry>;
+
+static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
+static CLAIMED: FdSet = FdSet::new();
+
+fn table() -> MutexGuard<'static, Table> {
+    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps `fork` from copying the table while another thread has it locked.
+fn lock_across_fork() {
+    thread_local!(static HELD: RefCell<Option<MutexGuard<'static, Table>>> = const {
+        RefCell::new(None)
+    });
+    extern "C" fn lock() {
+        let _ = HELD.try_with(|held| held.replace(Some(table())));
+    }
+    extern "C" fn unlock() {
+        let _ = HELD.try_with(RefCell::take);
+    }
+    static ONCE: Once = Once::new();
+    // SAFETY: the handlers take no arguments, and the library is never unloaded.
+    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) });
+}
+
+/// Borrows a descriptor that the program passed, which is not negative.
+pub(crate) fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
+    // SAFETY: it is used only during the program's own call; a closed one just gives EBADF.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+fn identity(fd: RawFd) -> io::Result<(u64, u64)> {
+    let status = rustix::fs::fstat(borrow(fd))?;
+    Ok((status.st_dev, status.st_ino))
+}
+
+fn insert(fd: RawFd, file: Arc<dyn Descriptor>) -> io::Result<()> {
+    lock_across_fork();
+    let entry = Entry { file, identity: identity(fd)?, process: std::process::id() };
+    if !CLAIMED.insert(fd) {
+        return Err(io::Error::from_raw_os_error(libc::EMFILE));
+    }
+    // The old file's destructor may close descriptors, so the lock is released first.
+    let replaced = table().insert(fd, entry);
+    drop(replaced);
+    Ok(())
+}
+
+/// Gives `fd` to the program, with `file` behind it. `flags` may have `O_CLOEXEC` and `O_NONBLOCK`,
+/// which equal their `SOCK_` namesakes.
+pub fn claim(fd: OwnedFd, flags: i32, file: Arc<dyn Descriptor>) -> io::Result<RawFd> {
+    let mut on_exec = rustix::io::FdFlags::empty();
+    on_exec.set(rustix::io::FdFlags::CLOEXEC, flags & libc::O_CLOEXEC != 0);
+    rustix::io::fcntl_setfd(&fd, on_exec)?;
+    rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
+    insert(fd.as_raw_fd(), file)?;
+    Ok(fd.into_raw_fd())
+}
+
+/// The filter for a hook whose first argument is a descriptor.
+#[inline]
+pub fn is_claimed(call: &Call) -> bool {
+    CLAIMED.contains(call.arg(0))
+}
+
+#[inline]
+pub(crate) fn may_be_claimed(fd: RawFd) -> bool {
+    CLAIMED.contains(fd)
+}
+
+pub fn find(fd: RawFd) -> Option<Arc<dyn Descriptor>> {
+    if !CLAIMED.contains(fd) {
+        return None;
+    }
+    let entry = table().get(&fd).cloned()?;
+    if identity(fd).is_ok_and(|identity| identity == entry.identity) {
+        return Some(entry.file);
+    }
+    release(fd..=fd);
+    None
+}
+
+/// The file behind `fd`, if it is a `T`.
+pub fn find_as<T: Descriptor>(fd: RawFd) -> Option<Arc<T>> {
+    let file: Arc<dyn Any + Send + Sync> = find(fd)?;
+    file.downcast().ok()
+}
+
+/// Notes that `copy` has just been made from `original`.
+pub(crate) fn duplicate(original: RawFd, copy: RawFd) {
+    match find(original) {
+        Some(file) => _ = insert(copy, file),
+        None => release(copy..=copy),
+    }
+}
+
+/// Forgets descriptors that are being closed.
+pub(crate) fn release(range: RangeInclusive<RawFd>) {
+    let process = std::process::id();
+    for fd in CLAIMED.within(range) {
+        let mut table = table();
+        if table.get(&fd).is_some_and(|entry| entry.process == process) {
+            CLAIMED.remove(fd);
+            let entry = table.remove(&fd);
+            drop(table);
+            drop(entry);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The files under `/dev` and `/sys` whose opening makes a [`Descriptor`].
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::descriptor::Descriptor;
+
+/// The pipe or socket that the program gets, and what stands behind it.
+pub type Opened = (OwnedFd, Arc<dyn Descriptor>);
+
+/// Takes a path as the program sees it, such as `/dev/infiniband/umad0`, and the flags of `open`.
+/// Returns `None` for a path that is not its own.
+pub type Opener = fn(&str, i32) -> Option<io::Result<Opened>>;
+
+const OPENERS: &[Opener] = &[];
+
+pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
+    OPENERS.iter().find_map(|open| open(path, flags))
+}

@@ -1,0 +1,16 @@
+//! The library that `verbsim run` preloads: libibverbs' ABI, and the kernel beneath libc.
+//!
+//! `verbsim-embed` links this crate into a shared object. No program may `use` it, or that program
+//! would interpose its own libc.
+
+#![allow(unsafe_code)]
+// A test binary exports no hooks, so nothing in it calls them.
+#![cfg_attr(test, allow(dead_code))]
+
+pub mod barrier;
+pub mod descriptor;
+pub mod devices;
+pub mod hook;
+mod io;
+mod next;
+mod trampoline;
