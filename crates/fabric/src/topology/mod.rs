@@ -1,12 +1,15 @@
 //! What is cabled to what: nodes, their ports, and the hosts that own the adapters.
 
 mod generate;
+mod hosts;
 mod rate;
+mod read;
 
 use verbsim_wire::{Guid, Lid};
 
 pub use generate::ShapeError;
 pub use rate::{Rate, Speed, Width};
+pub use read::{Cause, LoadError, MAX_FILE_BYTES};
 
 /// The most ports that a node can have: 255 means "no port" in a forwarding table.
 pub const MAX_PORTS: u8 = 254;
@@ -165,9 +168,13 @@ impl Topology {
     }
 
     /// The index of the host with this name, or with an adapter that has this node or port GUID.
+    /// A name may leave out its domain if that leaves no doubt.
     pub fn find_host(&self, name: &str) -> Option<usize> {
         let by_name = self.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name));
-        by_name.or_else(|| {
+        let short_name = |host: &Host| host.name.split('.').next().map(str::to_ascii_lowercase);
+        let wanted = Some(name.to_ascii_lowercase());
+        let mut short = (0..self.hosts.len()).filter(|&it| short_name(&self.hosts[it]) == wanted);
+        by_name.or_else(|| short.next().filter(|_| short.next().is_none())).or_else(|| {
             let node = self.find_guid(parse_guid(name)?)?;
             self.hosts.iter().position(|host| host.adapters.contains(&node))
         })
