@@ -22,8 +22,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Cause> {
     Ok(match bytes {
         [0xff, 0xfe, 0, 0, ..] => utf32(bytes, u32::from_le_bytes).into(),
         [0, 0, 0xfe, 0xff, ..] => utf32(bytes, u32::from_be_bytes).into(),
-        [0xff, 0xfe, ..] | [1.., 0, 1.., 0, ..] => utf16(bytes, u16::from_le_bytes).into(),
-        [0xfe, 0xff, ..] | [0, 1.., 0, 1.., ..] => utf16(bytes, u16::from_be_bytes).into(),
+        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes).into(),
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes).into(),
         _ => str::from_utf8(bytes).map_or_else(|_| latin1_where_needed(bytes).into(), Cow::from),
     })
 }
