@@ -54,7 +54,9 @@ pub(super) fn group(topology: &Topology) -> Vec<Host> {
     let mut hosts: Vec<_> = named.into_values().collect();
     hosts.sort_by(|a, b| natural_order(&a.name, &b.name));
     hosts.extend(unnamed);
-    hosts.sort_by_key(|host| host.adapters.iter().all(|&id| topology.node(id).cables().count() == 0));
+    hosts.sort_by_key(|host| {
+        host.adapters.iter().all(|&id| topology.node(id).cables().count() == 0)
+    });
     hosts
 }
 

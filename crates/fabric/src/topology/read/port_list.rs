@@ -64,9 +64,7 @@ pub struct PortList(Vec<Row>);
 impl PortList {
     pub fn recognises(line: &str) -> bool {
         let mut cursor = Cursor(line);
-        kind(cursor.word()).is_some()
-            && cursor.decimal().is_some()
-            && cursor.decimal().is_some()
+        kind(cursor.word()).is_some() && cursor.decimal().is_some() && cursor.decimal().is_some()
     }
 
     pub fn line(&mut self, line: &str, at: Place) -> Result<(), Cause> {

@@ -11,9 +11,9 @@
 
 use verbsim_wire::{Guid, Lid};
 
+use super::Cause;
 use super::cursor::{Cursor, PartialRate};
 use super::draft::{Draft, DraftCable, DraftNode, Place};
-use super::Cause;
 use crate::topology::{MAX_PORTS, NodeKind, Speed, Width, parse_guid};
 
 /// The commands of ibsim's console that would change the fabric.

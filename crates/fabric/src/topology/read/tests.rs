@@ -80,7 +80,8 @@ fn other_ways_of_saving_give_the_clean_fabric() {
         text.replace("\nSwitch", "\n\x1b[?2004l\r\x1b[1mSwitch\x1b[0m").into(),
         text.replace("[7]\t", "[7][ext 3]\t").replace("\"[7]", "\"[7][ext 3]").into(),
         text.replace("\n[7]", "\n[1]+  Done   sleep 5\n[2] 4242\n[7]").into(),
-        format!("Switch 3 is down\nCa\t: 0x2c9 ports 1 \"x\"\n{text}{}", source("port-list")).into(),
+        format!("Switch 3 is down\nCa\t: 0x2c9 ports 1 \"x\"\n{text}{}", source("port-list"))
+            .into(),
         [b"Bienvenue \xe0 bord\n", text.as_bytes()].concat(),
         utf16(u16::to_be_bytes),
         utf16(u16::to_le_bytes),
