@@ -3,12 +3,14 @@
 //! Both ends come from one build, so this format may change between releases.
 
 pub mod adapter;
+pub mod capture;
 pub mod connection;
 pub mod hidden;
 pub mod message;
 pub mod resource;
 pub mod route;
 pub mod session;
+pub mod wire;
 pub mod sysfs;
 
 pub use connection::{Connection, Frame};

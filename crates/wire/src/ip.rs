@@ -4,6 +4,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Gid;
 use crate::cursor::Writer;
 
@@ -21,7 +23,7 @@ pub mod tcp_flags {
 }
 
 /// One direction of a conversation. It is IPv6 unless both addresses are IPv4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
     pub source: SocketAddr,
     pub destination: SocketAddr,

@@ -13,7 +13,9 @@ use super::check;
 pub struct TcpInfo {
     state: u8,
     _flags: [u8; 7],
-    _timers_and_windows: [u32; 19],
+    _timeouts_and_sizes: [u32; 4],
+    unacknowledged: u32,
+    _times_and_windows: [u32; 14],
     /// The largest segment that this end told its peer to send.
     pub advertised_mss: u32,
     _estimates: [u32; 3],
@@ -22,12 +24,18 @@ pub struct TcpInfo {
     /// Includes those retransmitted.
     pub segments_out: u32,
     pub segments_in: u32,
+    unsent: u32,
 }
 
 impl TcpInfo {
     /// ESTABLISHED or CLOSE-WAIT, the states that MIB-II counts as established.
     pub fn is_established(&self) -> bool {
         matches!(self.state, 1 | 8)
+    }
+
+    /// Whether the peer has acknowledged all that was written.
+    pub fn is_drained(&self) -> bool {
+        self.unacknowledged == 0 && self.unsent == 0
     }
 
     pub fn is_closed(&self) -> bool {

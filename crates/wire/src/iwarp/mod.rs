@@ -4,7 +4,9 @@ pub mod fpdu;
 mod segment;
 mod startup;
 mod terminate;
+mod terms;
 
 pub use segment::{Header, ReadRequest, Tagged};
 pub use startup::{Enhanced, ReadyToReceive, Role, Startup, StartupError};
 pub use terminate::{Cause, Terminate};
+pub use terms::{Depths, Terms};

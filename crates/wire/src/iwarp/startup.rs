@@ -48,6 +48,10 @@ pub struct Enhanced {
     pub ready: Option<ReadyToReceive>,
 }
 
+impl Enhanced {
+    pub(super) const UNSPECIFIED: u16 = DEPTH;
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Startup {
     pub role: Role,

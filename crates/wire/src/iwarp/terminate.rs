@@ -46,6 +46,7 @@ causes! {
     TOO_LONG = 0x1205 "message too long for its buffer",
     UNTAGGED_VERSION = 0x1206 "invalid DDP version of an untagged segment",
     CRC = 0x2002 "MPA CRC error",
+    STARTUP = 0x2004 "invalid MPA Request or Reply frame",
     INSUFFICIENT_IRD = 0x2006 "insufficient IRD resources",
     NO_MATCHING_RTR = 0x2007 "no matching ready-to-receive option",
 }
