@@ -4,8 +4,10 @@ mod header;
 mod layout;
 
 pub mod cm;
+pub mod dm;
 pub mod general;
 pub mod rmpp;
+pub mod sa;
 pub mod smp;
 
 pub use header::{Class, GSI_QKEY, Mad, Method, Status};
