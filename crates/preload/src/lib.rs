@@ -10,7 +10,9 @@
 pub mod barrier;
 pub mod descriptor;
 pub mod devices;
+mod files;
 pub mod hook;
 mod io;
+mod loader;
 mod next;
 mod trampoline;

@@ -1,6 +1,6 @@
 //! Finding the definition that one of our hooks hides.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_long, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,7 +51,7 @@ impl Next {
             Some((_, version)) if plain == oldest() => versioned(version).or(plain),
             _ => plain.or_else(oldest),
         };
-        let address = address.unwrap_or(missing as *const () as usize);
+        let address = address.unwrap_or_else(|| substitute(self.name));
         self.address.store(address, Relaxed);
         set_errno(saved);
         address
@@ -61,4 +61,31 @@ impl Next {
 extern "C" fn missing() -> isize {
     set_errno(libc::ENOSYS);
     -1
+}
+
+/// Before glibc 2.33 these are not in libc.so but linked into each caller, which for our own code
+/// would be our hook.
+fn substitute(name: &CStr) -> usize {
+    extern "C" fn fstatat(directory: c_int, path: usize, status: usize, flags: c_int) -> c_long {
+        // SAFETY: the kernel checks every argument.
+        unsafe { libc::syscall(libc::SYS_newfstatat, directory, path, status, flags) }
+    }
+    extern "C" fn stat(path: usize, status: usize) -> c_long {
+        fstatat(libc::AT_FDCWD, path, status, 0)
+    }
+    extern "C" fn lstat(path: usize, status: usize) -> c_long {
+        fstatat(libc::AT_FDCWD, path, status, libc::AT_SYMLINK_NOFOLLOW)
+    }
+    extern "C" fn fstat(fd: c_int, status: usize) -> c_long {
+        fstatat(fd, c"".as_ptr() as usize, status, libc::AT_EMPTY_PATH)
+    }
+    let name = name.to_bytes();
+    let function = match name.strip_suffix(b"64").unwrap_or(name) {
+        b"fstatat" => fstatat as *const (),
+        b"stat" => stat as _,
+        b"lstat" => lstat as _,
+        b"fstat" => fstat as _,
+        _ => missing as _,
+    };
+    function as usize
 }

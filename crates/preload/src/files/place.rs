@@ -1,0 +1,235 @@
+//! Deciding whether a path belongs to the node's tree, and where it really is.
+
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use verbsim_ipc::hidden::FdSet;
+use verbsim_ipc::sysfs::{self, Refresh};
+use verbsim_ipc::{Membership, Service};
+
+use crate::barrier::{errno, set_errno};
+use crate::hook::{Call, Step};
+
+/// The directories in which the node's tree replaces each entry that starts with `infiniband`.
+const RDMA_PARENTS: [&str; 3] = ["/dev", "/sys/class", "/sys/devices/virtual"];
+const RDMA_CM: [&str; 2] = ["/sys/class/misc/rdma_cm", "/sys/devices/virtual/misc/rdma_cm"];
+/// The directories in which the node's interfaces stand beside the machine's.
+const INTERFACES: [&str; 2] = ["/sys/class/net", "/sys/devices/virtual/net"];
+
+/// False once the working directory is known to be far from any path of ours.
+static CWD_MAY_MATTER: AtomicBool = AtomicBool::new(true);
+/// Descriptors that were opened on directories of the tree.
+static DIRECTORIES: FdSet = FdSet::new();
+
+/// Which arguments of a function name a file.
+pub trait Form {
+    const PATH: usize;
+
+    fn directory(call: &Call) -> RawFd;
+}
+
+/// `f(path, ...)`
+pub struct Plain;
+/// `f(directory, path, ...)`
+pub struct At;
+/// `f(other, path, ...)`
+pub struct Second;
+/// `f(version, directory, path, ...)`
+pub struct SecondAt;
+
+macro_rules! form {
+    ($form:ty, $path:literal, $directory:expr) => {
+        impl Form for $form {
+            const PATH: usize = $path;
+
+            #[inline]
+            fn directory(call: &Call) -> RawFd {
+                $directory.map_or(libc::AT_FDCWD, |index| call.arg(index))
+            }
+        }
+    };
+}
+
+form!(Plain, 0, None);
+form!(At, 1, Some(0));
+form!(Second, 1, None);
+form!(SecondAt, 2, Some(1));
+
+/// The filter of every path hook. It passes over nearly all other paths within a few bytes.
+#[inline]
+pub fn may_be_ours<F: Form>(call: &Call) -> bool {
+    let mut path: *const u8 = call.arg(F::PATH);
+    // SAFETY: the path is a C string, and each byte is read only if the one before was not NUL.
+    unsafe {
+        let starts = |path: *const u8, prefix: &[u8]| {
+            prefix.iter().enumerate().all(|(at, &byte)| *path.add(at) == byte)
+        };
+        if path.is_null() || *path == 0 {
+            return false;
+        }
+        if *path != b'/' {
+            return starts(path, b"infiniband")
+                || match F::directory(call) {
+                    libc::AT_FDCWD => CWD_MAY_MATTER.load(Relaxed) && cwd_matters(),
+                    directory => DIRECTORIES.contains(directory),
+                };
+        }
+        while *path == b'/' || starts(path, b"./") {
+            path = path.add(1);
+        }
+        (starts(path, b"sys/") || starts(path, b"dev/")) && {
+            let rest = path.add(4).cast();
+            [c"infiniband", c"/net", c"rdma_cm"].iter().any(|word| contains(rest, word))
+        }
+    }
+}
+
+/// # Safety
+/// `text` is a C string.
+unsafe fn contains(text: *const c_char, word: &CStr) -> bool {
+    // SAFETY: both are C strings.
+    !unsafe { libc::strstr(text, word.as_ptr()) }.is_null()
+}
+
+/// Whether the working directory is in a node's tree or in the machine's sysfs.
+#[cold]
+fn cwd_matters() -> bool {
+    let mut buffer = [0u8; 1024];
+    let saved = errno();
+    // SAFETY: the kernel writes at most that many bytes, and the last byte stays NUL.
+    let matters = unsafe {
+        libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len() - 1) > 0
+            && (buffer.starts_with(b"/sys") || contains(buffer.as_ptr().cast(), c"/nodes/"))
+    };
+    set_errno(saved);
+    CWD_MAY_MATTER.store(matters, Relaxed);
+    matters
+}
+
+pub fn cwd_changed() {
+    CWD_MAY_MATTER.store(true, Relaxed);
+}
+
+pub fn note_directory(fd: RawFd) {
+    DIRECTORIES.insert(fd);
+}
+
+/// A file of the node's tree.
+pub struct Place {
+    /// The path as the program sees it, absolute and without `.` or doubled slashes.
+    pub seen: String,
+    real: CString,
+    root: PathBuf,
+}
+
+impl Place {
+    /// Finds the file that a call names, and has the fabric bring it up to date.
+    pub fn of<F: Form>(call: &Call) -> Option<Self> {
+        // SAFETY: the filter saw that the path is not null, and the program passes a C string.
+        let given = unsafe { CStr::from_ptr(call.arg(F::PATH)) }.to_str().ok()?;
+        let membership = Membership::from_env()?;
+        let root = sysfs::root(&membership.directory, membership.node.as_deref()?);
+        let path = absolute(F::directory(call), Path::new(given), &root)?;
+        let seen = path.to_str()?.to_owned();
+        let interfaces = INTERFACES.iter().find(|directory| path.starts_with(directory));
+        if interfaces.is_none() && !is_replaced(&path) {
+            return None;
+        }
+        // Without its fabric the tree is stale or gone, which is what the program should see.
+        if let Ok(mut connection) = membership.open(Service::Sysfs) {
+            let _ = connection.call::<_, ()>(&Refresh { path: seen.clone() }, &[]);
+        }
+        if let Some(directory) = interfaces {
+            let tree = root.join(&directory[1..]);
+            match path.strip_prefix(directory).ok()?.iter().next() {
+                Some(name) if !is_invented(&root, name) => return None,
+                Some(_) => {}
+                None if *directory == INTERFACES[0] => list_real_interfaces(&tree),
+                None => return None,
+            }
+        }
+        let mut real = root.join(&seen[1..]).into_os_string().into_vec();
+        real.extend(["/", "/."].iter().find(|end| given.ends_with(**end)).map(|_| b'/'));
+        Some(Self { seen, real: CString::new(real).ok()?, root })
+    }
+
+    /// Makes the call on the real file.
+    pub fn forward<F: Form>(&self, call: &mut Call) -> isize {
+        call.set_arg(F::PATH, self.real.as_ptr() as usize);
+        // SAFETY: the new path is a C string that outlives the call.
+        unsafe { call.forward() }
+    }
+
+    pub fn real(&self) -> &CStr {
+        &self.real
+    }
+
+    /// How many bytes at the start of a resolved path are the tree's own location.
+    pub fn root_length(&self, resolved: &[u8]) -> usize {
+        let root = self.root.canonicalize().unwrap_or_else(|_| self.root.clone());
+        let inside = Path::new(OsStr::from_bytes(resolved)).strip_prefix(&root);
+        if inside.is_ok_and(|rest| rest != Path::new("")) { root.as_os_str().len() } else { 0 }
+    }
+
+    pub fn device_number(&self) -> Option<(u32, u32)> {
+        sysfs::device_number(self.seen.strip_prefix("/dev/infiniband/")?)
+    }
+}
+
+/// The handler of a function that needs only its path changed.
+pub fn redirect<F: Form>(call: &mut Call) -> Step {
+    Place::of::<F>(call).map_or(Step::Next, |place| Step::Return(place.forward::<F>(call)))
+}
+
+fn is_replaced(path: &Path) -> bool {
+    let class = |parent: &str| {
+        let name = path.strip_prefix(parent).ok().and_then(|rest| rest.iter().next());
+        name.is_some_and(|name| name.as_bytes().starts_with(b"infiniband"))
+    };
+    RDMA_PARENTS.into_iter().any(class) || RDMA_CM.iter().any(|own| path.starts_with(own))
+}
+
+fn absolute(directory: RawFd, path: &Path, root: &Path) -> Option<PathBuf> {
+    if path.is_absolute() {
+        return Some(path.components().collect());
+    }
+    let link = match directory {
+        libc::AT_FDCWD => "/proc/self/cwd".into(),
+        fd => format!("/proc/self/fd/{fd}"),
+    };
+    let base = rustix::fs::readlink(link, Vec::new()).ok()?;
+    let base = Path::new(OsStr::from_bytes(base.as_bytes()));
+    let mut whole = match base.strip_prefix(root) {
+        Ok(inside) => Path::new("/").join(inside),
+        Err(_) => {
+            DIRECTORIES.remove(directory);
+            base.into()
+        }
+    };
+    // The base has no symbolic link in it, so a leading `..` is simply its parent.
+    let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
+    while parts.next_if_eq(&Component::ParentDir).is_some() {
+        whole.pop();
+    }
+    whole.extend(parts);
+    Some(whole)
+}
+
+fn is_invented(root: &Path, name: &OsStr) -> bool {
+    rustix::fs::lstat(root.join(&INTERFACES[1][1..]).join(name)).is_ok()
+}
+
+/// Links the machine's interfaces into the tree, so that one listing shows both kinds.
+fn list_real_interfaces(tree: &Path) {
+    use rustix::fs::{Dir, Mode, OFlags, open, symlink};
+    let _ = std::fs::create_dir_all(tree);
+    let real = open(INTERFACES[0], OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    for entry in real.and_then(Dir::new).into_iter().flatten().map_while(Result::ok) {
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let _ = symlink(Path::new(INTERFACES[0]).join(name), tree.join(name));
+    }
+}
