@@ -1,0 +1,13 @@
+//! A node's devices and resources as the kernel shows them: in sysfs and over RDMA netlink.
+//!
+//! [`view`] describes a node. [`sysfs`] and [`nldev::serve`] render that description and do no I/O.
+//! [`res`] is the other end: it lists the resources of a fabric or of a real kernel.
+
+pub mod netlink;
+pub mod nldev;
+pub mod res;
+pub mod sysfs;
+pub mod view;
+
+#[cfg(test)]
+mod sample;
