@@ -8,6 +8,7 @@ pub mod pcapng;
 
 mod cursor;
 mod ids;
+pub mod packet;
 mod psn;
 mod qp;
 
