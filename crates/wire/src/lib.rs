@@ -1,10 +1,13 @@
 //! Packets and management datagrams as bytes, and the identifiers that they carry.
 
+pub mod bth;
 pub mod icrc;
+pub mod infiniband;
 pub mod ip;
 pub mod iwarp;
 pub mod mad;
 pub mod pcapng;
+pub mod roce;
 
 mod cursor;
 mod ids;
