@@ -6,6 +6,7 @@ pub mod adapter;
 pub mod capture;
 pub mod connection;
 pub mod hidden;
+pub mod hosts;
 pub mod message;
 pub mod resource;
 pub mod route;

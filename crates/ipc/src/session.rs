@@ -30,6 +30,7 @@ pub enum Service {
     Verbs,
     Control,
     Sysfs,
+    Hosts,
     Ucma,
     Umad,
     Nldev,

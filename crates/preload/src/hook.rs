@@ -116,13 +116,13 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// One of the first seven arguments, counted from 0.
+    /// One of the first eight arguments, counted from 0.
     #[inline]
     pub fn arg<T: Argument>(&self, index: usize) -> T {
         T::from_register(self.frame.arguments[index])
     }
 
-    /// Replaces one of the first six arguments.
+    /// Replaces an argument. The last two of the eight change only for [`Self::forward`].
     pub fn set_arg(&mut self, index: usize, value: usize) {
         self.frame.arguments[index] = value;
     }
@@ -134,10 +134,12 @@ impl Call<'_> {
     /// Any argument that was replaced must be valid for that function.
     pub unsafe fn forward(&self) -> isize {
         type Function = unsafe extern "C" fn(usize, ...) -> isize;
-        let [a, b, c, d, e, f, g, _] = self.frame.arguments;
+        let [a, b, c, d, e, f, g, h] = self.frame.arguments;
         // SAFETY: on both supported ABIs integer arguments travel alike whether or not a function
         // is variadic, and surplus ones are ignored.
-        unsafe { std::mem::transmute::<usize, Function>(self.next.address())(a, b, c, d, e, f, g) }
+        unsafe {
+            std::mem::transmute::<usize, Function>(self.next.address())(a, b, c, d, e, f, g, h)
+        }
     }
 
     /// `None` when the handler first runs. After [`Step::Read`] or [`Step::Peek`], the bytes that

@@ -9,10 +9,11 @@ use verbsim_ipc::hidden::HIDDEN;
 use crate::descriptor::{self, borrow, is_claimed, may_be_claimed};
 use crate::hook;
 use crate::hook::{Call, Step};
+use crate::network::interfaces;
 
 hook!(read, __read_chk => read, if is_claimed);
 hook!(write => write, if is_claimed);
-hook!(ioctl => ioctl, if is_claimed);
+hook!(ioctl => ioctl, if |call| is_claimed(call) || interfaces::is_query(call));
 hook!(close => close, if |call| is_special(call.arg(0)));
 hook!(close_range => close_range);
 hook!(closefrom => closefrom);
@@ -49,6 +50,9 @@ fn write(call: &mut Call) -> Step {
 }
 
 fn ioctl(call: &mut Call) -> Step {
+    if interfaces::is_query(call) {
+        return interfaces::query(call);
+    }
     let request: u32 = call.arg(1);
     let any_file = [libc::FIONBIO, libc::FIOCLEX, libc::FIONCLEX].contains(&request.into());
     match descriptor::find(call.arg(0)) {

@@ -14,5 +14,6 @@ mod files;
 pub mod hook;
 mod io;
 mod loader;
+mod network;
 mod next;
 mod trampoline;

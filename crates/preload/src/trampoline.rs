@@ -45,10 +45,11 @@ pub unsafe extern "C" fn enter() {
         "mov [rsp + 24], rcx",
         "mov [rsp + 32], r8",
         "mov [rsp + 40], r9",
-        // The seventh argument, if there is one, is above the return address.
+        // The seventh and eighth arguments, if there are any, are above the return address.
         "mov rdi, [rsp + {size} + 8]",
         "mov [rsp + 48], rdi",
-        "mov qword ptr [rsp + 56], 0",
+        "mov rdi, [rsp + {size} + 16]",
+        "mov [rsp + 56], rdi",
         "mov [rsp + {vectors}], rax",
         "mov [rsp + {decide}], r11",
         "mov qword ptr [rsp + {value}], 0",

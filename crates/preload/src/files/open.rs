@@ -67,7 +67,11 @@ fn open_any(place: &Place, flags: c_int) -> io::Result<RawFd> {
     // As in sysfs, no file can be made. And none would keep what is written, even by root.
     let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
     let kept = flags & !(libc::O_CREAT | libc::O_TRUNC | libc::O_ACCMODE);
-    let fd = match rustix::fs::open(place.real(), OFlags::from_bits_retain(kept as u32), Mode::empty()) {
+    let fd = match rustix::fs::open(
+        place.real(),
+        OFlags::from_bits_retain(kept as u32),
+        Mode::empty(),
+    ) {
         Ok(fd) if !writes => fd,
         Err(errno) if flags & libc::O_CREAT == 0 => return Err(errno.into()),
         _ => return Err(io::Error::from_raw_os_error(libc::EACCES)),

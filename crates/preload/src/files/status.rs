@@ -49,7 +49,8 @@ fn examine<F: Form>(call: &mut Call) -> Option<(isize, Option<(u32, u32)>)> {
 unsafe fn disguise(status: *mut libc::stat, (major, minor): (u32, u32)) {
     // SAFETY: the caller's promise.
     let status = unsafe { &mut *status };
-    (status.st_mode, status.st_rdev, status.st_size) = (DEVICE_MODE, libc::makedev(major, minor), 0);
+    (status.st_mode, status.st_rdev, status.st_size) =
+        (DEVICE_MODE, libc::makedev(major, minor), 0);
 }
 
 fn by_path<F: Form>(call: &mut Call) -> Step {
