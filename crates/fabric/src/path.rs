@@ -1,0 +1,282 @@
+//! Following a packet through the switches' tables, to where it arrives or is dropped.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use verbsim_ipc::adapter::{Link, PortState};
+use verbsim_ipc::route::NoRoute;
+use verbsim_wire::{Gid, Lid, Pkey};
+
+use crate::Fabric;
+use crate::counters::ErrorCounter;
+use crate::topology::PortId;
+
+/// A packet that has crossed this many links is in a forwarding loop.
+const HOP_LIMIT: usize = 255;
+/// The virtual lane of SMPs. A switch drops data that is mapped to it.
+const MANAGEMENT_LANE: u8 = 15;
+
+/// The fields of a packet that decide its way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heading {
+    /// Routes on InfiniBand.
+    pub lid: Lid,
+    /// Routes on Ethernet. On InfiniBand it must be one of the destination port's, if present.
+    pub gid: Option<Gid>,
+    pub service_level: u8,
+    pub pkey: Pkey,
+}
+
+impl Heading {
+    /// On service level 0 of the default partition.
+    pub fn to(lid: Lid) -> Self {
+        Self { lid, gid: None, service_level: 0, pkey: Pkey::DEFAULT }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path {
+    pub source: PortId,
+    /// An end port.
+    pub destination: PortId,
+    /// The port by which the packet leaves each node. None if it is looped back.
+    pub exits: Vec<PortId>,
+    pub multicast: bool,
+}
+
+/// Where and why a packet is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dropped {
+    pub at: PortId,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    SourceNotActive,
+    NotActive,
+    NoEntry,
+    Loop,
+    NoLane,
+    PartitionInbound,
+    PartitionOutbound,
+    PartitionAtDestination,
+    WrongLid,
+    WrongGid,
+    UnknownGid,
+    Disconnected,
+}
+
+impl Fabric {
+    /// The path of a unicast packet. Changes no counter.
+    pub fn trace(&self, from: PortId, heading: Heading) -> Result<Path, Dropped> {
+        let mut exits = Vec::new();
+        let entry = self.walk(from, heading, false, &mut exits)?;
+        Ok(Path { source: from, destination: self.end_port(entry), exits, multicast: false })
+    }
+
+    /// The path of a unicast packet that is about to be sent. If there is none, the port that
+    /// would drop the packet counts it.
+    pub fn resolve(&mut self, from: PortId, heading: Heading) -> Result<Path, NoRoute> {
+        self.trace(from, heading).map_err(|dropped| {
+            self.count_drop(dropped);
+            self.explain(dropped, heading)
+        })
+    }
+
+    /// The paths of a multicast packet to those of `members` that it reaches. A link that several
+    /// paths share is listed in the first only, so that counting them all counts the packet once.
+    pub fn resolve_multicast(
+        &self,
+        from: PortId,
+        heading: Heading,
+        members: &[PortId],
+    ) -> Vec<Path> {
+        if self.port(from).state() != PortState::Active {
+            return Vec::new();
+        }
+        let tree = (self.link == Link::Ib).then(|| self.flood(from, heading));
+        let mut listed = FxHashSet::default();
+        let path_to = |&member: &PortId| {
+            let mut exits = match &tree {
+                _ if member == from => Vec::new(),
+                None => self.shortest_path(from, member)?,
+                Some(tree) => {
+                    self.port(member).pkey_index(heading.pkey)?;
+                    let previous = |&exit: &PortId| tree.get(&self.end_port(exit)).copied();
+                    let mut exits: Vec<_> =
+                        std::iter::successors(Some(*tree.get(&member)?), previous).collect();
+                    exits.reverse();
+                    exits
+                }
+            };
+            exits.retain(|&exit| listed.insert(exit));
+            Some(Path { source: from, destination: member, exits, multicast: true })
+        };
+        members.iter().filter_map(path_to).collect()
+    }
+
+    /// Each end port that a multicast packet reaches, with the exit by which it came.
+    fn flood(&self, from: PortId, heading: Heading) -> FxHashMap<PortId, PortId> {
+        let mut reached = FxHashMap::default();
+        let mut pending = vec![from];
+        while let Some(exit) = pending.pop() {
+            let Ok(entry) = self.cross(exit, heading, false) else { continue };
+            let end = self.end_port(entry);
+            if end == self.end_port(from) || reached.contains_key(&end) {
+                continue;
+            }
+            reached.insert(end, exit);
+            let Some(switch) = self.switch(entry.node) else { continue };
+            let exits = switch.multicast_ports(heading.lid).map(|port| PortId { port, ..entry });
+            pending.extend(exits.filter(|&exit| {
+                exit != entry && self.has_port(exit) && self.has_lane(entry, exit, heading)
+            }));
+        }
+        reached
+    }
+
+    /// Returns the port through which the packet enters its last node, and adds to `exits` each
+    /// link that it crosses, even if it is dropped later.
+    pub(crate) fn walk(
+        &self,
+        from: PortId,
+        heading: Heading,
+        is_smp: bool,
+        exits: &mut Vec<PortId>,
+    ) -> Result<PortId, Dropped> {
+        let dropped = |at, cause| Err(Dropped { at, cause });
+        if !is_smp && self.port(from).state() != PortState::Active {
+            return dropped(from, Cause::SourceNotActive);
+        }
+        if self.link != Link::Ib {
+            let to = heading.gid.and_then(|gid| self.ethernet_gids.get(&gid));
+            let Some(&to) = to else { return dropped(from, Cause::UnknownGid) };
+            let Some(path) = self.shortest_path(from, to) else {
+                return dropped(to, Cause::Disconnected);
+            };
+            exits.extend(path);
+            return Ok(to);
+        }
+        let mut at = from;
+        let is_local = self.port(from).has_lid(heading.lid);
+        while !is_local && (exits.is_empty() || self.is_switch(at.node)) {
+            let exit = match self.switch(at.node).map(|switch| switch.route(heading.lid)) {
+                None => at,
+                Some(Some(0)) => break,
+                Some(port) => {
+                    let exit = port.map(|port| PortId { port, ..at });
+                    match exit.filter(|&exit| self.has_port(exit)) {
+                        None => return dropped(at, Cause::NoEntry),
+                        Some(exit) if exit == at || exits.len() == HOP_LIMIT => {
+                            return dropped(at, Cause::Loop);
+                        }
+                        Some(exit) => exit,
+                    }
+                }
+            };
+            if !is_smp && !self.has_lane(at, exit, heading) {
+                return dropped(at, Cause::NoLane);
+            }
+            at = self.cross(exit, heading, is_smp)?;
+            exits.push(exit);
+        }
+        let end = self.end_port(at);
+        if !self.port(end).has_lid(heading.lid) {
+            dropped(at, Cause::WrongLid)
+        } else if !is_smp && self.port(end).pkey_index(heading.pkey).is_none() {
+            dropped(end, Cause::PartitionAtDestination)
+        } else if heading.gid.is_some_and(|gid| self.gid_index(end, gid).is_none()) {
+            dropped(end, Cause::WrongGid)
+        } else {
+            Ok(at)
+        }
+    }
+
+    /// Takes a packet over one link. SMPs need only that it is up, and belong to no partition.
+    pub(crate) fn cross(
+        &self,
+        exit: PortId,
+        heading: Heading,
+        is_smp: bool,
+    ) -> Result<PortId, Dropped> {
+        let dropped = |at, cause| Err(Dropped { at, cause });
+        let out = self.port(exit);
+        let is_up =
+            if is_smp { out.state() != PortState::Down } else { out.state() == PortState::Active };
+        let Some(entry) = self.peer(exit).filter(|_| is_up) else {
+            return dropped(exit, Cause::NotActive);
+        };
+        if is_smp {
+            return Ok(entry);
+        }
+        let into = self.port(entry);
+        // Section 18.2.4.2: a port whose entry is limited may not bring in a full member's packet.
+        let may_send = |own: &Pkey| {
+            own.base() == heading.pkey.base()
+                && (own.is_full_member() || !heading.pkey.is_full_member())
+        };
+        if out.info.enforce_outbound && out.pkey_index(heading.pkey).is_none() {
+            dropped(exit, Cause::PartitionOutbound)
+        } else if !matches!(into.state(), PortState::Armed | PortState::Active) {
+            dropped(entry, Cause::NotActive)
+        } else if into.info.enforce_inbound && !into.pkeys().iter().any(may_send) {
+            dropped(entry, Cause::PartitionInbound)
+        } else {
+            Ok(entry)
+        }
+    }
+
+    fn has_lane(&self, entry: PortId, exit: PortId, heading: Heading) -> bool {
+        let level = usize::from(heading.service_level & 0xf);
+        let lanes = self.sl_to_vl(entry.port, exit)[level / 2];
+        lanes >> (4 - level % 2 * 4) & 0xf != MANAGEMENT_LANE
+    }
+
+    pub(crate) fn count_drop(&mut self, Dropped { at, cause }: Dropped) {
+        let counter = match cause {
+            Cause::SourceNotActive | Cause::NotActive => ErrorCounter::InactiveDiscards,
+            Cause::NoEntry => ErrorCounter::DlidMappingErrors,
+            Cause::Loop => ErrorCounter::LoopingErrors,
+            Cause::NoLane if self.is_switch(at.node) => ErrorCounter::VlMappingErrors,
+            Cause::NoLane => ErrorCounter::XmitDiscards,
+            Cause::PartitionInbound => ErrorCounter::RcvConstraintErrors,
+            Cause::PartitionOutbound => ErrorCounter::XmitConstraintErrors,
+            Cause::WrongLid => ErrorCounter::RcvErrors,
+            Cause::PartitionAtDestination => {
+                let count = &mut self.port_mut(at).info.pkey_violations;
+                *count = count.saturating_add(1);
+                return;
+            }
+            Cause::WrongGid | Cause::UnknownGid | Cause::Disconnected => return,
+        };
+        self.count_error(at, counter);
+    }
+
+    /// The cause of a drop, for the user.
+    pub fn explain(&self, Dropped { at, cause }: Dropped, heading: Heading) -> NoRoute {
+        let Heading { lid, service_level, pkey, .. } = heading;
+        let gid = heading.gid.unwrap_or(Gid::ZERO);
+        let port = self.describe(at);
+        NoRoute::Blocked(match cause {
+            Cause::SourceNotActive => return NoRoute::LocalPortDown,
+            Cause::UnknownGid => return NoRoute::UnknownGid(gid),
+            Cause::WrongGid => return NoRoute::WrongGid { node: port, lid, gid },
+            Cause::NoEntry | Cause::WrongLid => match self.port_of_lid(lid) {
+                None => return NoRoute::UnknownLid(lid),
+                Some(owner) if self.port(owner).state() == PortState::Down => {
+                    format!("LID {lid} is {}, which is Down", self.describe(owner))
+                }
+                Some(_) if cause == Cause::WrongLid => {
+                    format!("packets for LID {lid} arrive at {port}, which does not have it")
+                }
+                Some(_) => format!("the switch has no route to LID {lid}, at {port}"),
+            },
+            Cause::NotActive => format!("{port} is {:?}", self.port(at).state()),
+            Cause::Loop => format!("packets for LID {lid} go round a loop, at {port}"),
+            Cause::NoLane => format!("SL {service_level} is mapped to VL 15 at {port}"),
+            Cause::PartitionInbound | Cause::PartitionOutbound | Cause::PartitionAtDestination => {
+                format!("the P_Key table of {port} does not admit {pkey}")
+            }
+            Cause::Disconnected => format!("a link on the way to {port} is down"),
+        })
+    }
+}
