@@ -11,7 +11,7 @@ pub(crate) const UMAD_ABI: u32 = 5;
 pub(crate) const UCMA_ABI: u32 = 4;
 
 /// An adapter and the present state of its ports.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     pub info: DeviceInfo,
     pub description: String,
@@ -32,7 +32,7 @@ impl Device {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub info: PortInfo,
     pub interface: Option<Interface>,
@@ -41,7 +41,7 @@ pub struct Port {
 }
 
 /// The network interface that carries a port's IP address.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
     pub index: u32,
     pub name: String,

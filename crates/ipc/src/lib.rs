@@ -8,6 +8,7 @@ pub mod connection;
 pub mod hidden;
 pub mod hosts;
 pub mod message;
+pub mod nldev;
 pub mod resource;
 pub mod route;
 pub mod session;

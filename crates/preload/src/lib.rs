@@ -15,5 +15,6 @@ pub mod hook;
 mod io;
 mod loader;
 mod network;
+mod netlink;
 mod next;
 mod trampoline;

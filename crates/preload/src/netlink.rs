@@ -1,0 +1,172 @@
+//! RDMA netlink sockets. Each is a Unix socket to the fabric, with netlink's addresses put on it.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{msghdr, sockaddr_nl, socklen_t};
+use verbsim_ipc::{Membership, Service, nldev};
+
+use crate::barrier::errno;
+use crate::descriptor::{self, Descriptor, find_as, is_claimed};
+use crate::hook;
+use crate::hook::{Call, Step};
+
+const ADDRESS_SIZE: usize = size_of::<sockaddr_nl>();
+const KERNEL: u32 = 0;
+
+struct Socket {
+    port_id: AtomicU32,
+}
+
+impl Descriptor for Socket {}
+
+hook!(socket => open, if |call| call.arg::<c_int>(0) == libc::AF_NETLINK);
+hook!(bind => bind, if is_claimed);
+hook!(getsockname => own_address, if is_claimed);
+hook!(setsockopt => set_option, if is_claimed);
+hook!(recvmsg => receive_message, if is_claimed);
+hook!(recvfrom => receive_from::<4>, if is_claimed);
+hook!(__recvfrom_chk => receive_from::<5>, if is_claimed);
+
+fn open(call: &mut Call) -> Step {
+    let (kind, protocol): (c_int, c_int) = (call.arg(1), call.arg(2));
+    let membership = Membership::from_env().filter(|_| protocol == libc::NETLINK_RDMA);
+    let Some(membership) = membership else { return Step::Next };
+    let flags = kind & (libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
+    if ![libc::SOCK_RAW, libc::SOCK_DGRAM].contains(&(kind & !flags)) {
+        return Step::Fail(libc::ESOCKTNOSUPPORT);
+    }
+    let file = Arc::new(Socket { port_id: std::process::id().into() });
+    let socket = membership.open(Service::Nldev).and_then(|mut fabric| nldev::open(&mut fabric));
+    socket.and_then(|fd| descriptor::claim(fd, flags, file)).map(|fd| fd as usize).into()
+}
+
+fn bind(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    let address: *const sockaddr_nl = call.arg(1);
+    if address.is_null() || (call.arg::<socklen_t>(2) as usize) < ADDRESS_SIZE {
+        return Step::Fail(libc::EINVAL);
+    }
+    // SAFETY: the program says that a whole address is there.
+    let address = unsafe { address.read_unaligned() };
+    if c_int::from(address.nl_family) != libc::AF_NETLINK {
+        return Step::Fail(libc::EINVAL);
+    }
+    if address.nl_pid != 0 {
+        socket.port_id.store(address.nl_pid, Relaxed);
+    }
+    Step::Return(0)
+}
+
+fn own_address(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    // SAFETY: these are the buffer and length that `getsockname` was given.
+    unsafe { give_address(socket.port_id.load(Relaxed), call.arg(1), call.arg(2)) };
+    Step::Return(0)
+}
+
+/// Netlink's own options only shape errors and select groups, to which nothing is ever sent.
+fn set_option(call: &mut Call) -> Step {
+    let ours =
+        call.arg::<c_int>(1) == libc::SOL_NETLINK && find_as::<Socket>(call.arg(0)).is_some();
+    if ours { Step::Return(0) } else { Step::Next }
+}
+
+fn receive_message(call: &mut Call) -> Step {
+    let message: *mut msghdr = call.arg(1);
+    let socket = find_as::<Socket>(call.arg(0)).filter(|_| !message.is_null());
+    let Some(socket) = socket else { return Step::Next };
+    // SAFETY: the program passed a header whose name and vectors are valid for their lengths.
+    unsafe {
+        let room = (*message).msg_namelen;
+        let step = receive(call, 2);
+        (*message).msg_namelen = room;
+        if let Step::Return(length) = step {
+            give_address(KERNEL, (*message).msg_name, &raw mut (*message).msg_namelen);
+            if (*message).msg_iovlen > 0 {
+                let first = *(*message).msg_iov;
+                socket.address_to_self(first.iov_base, first.iov_len.min(length as usize));
+            }
+        }
+        step
+    }
+}
+
+/// Argument `ADDRESS` is where the sender's address goes. The flags precede it.
+fn receive_from<const ADDRESS: usize>(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    let address: *mut c_void = call.arg(ADDRESS);
+    call.set_arg(ADDRESS, 0);
+    let step = receive(call, ADDRESS - 1);
+    call.set_arg(ADDRESS, address as usize);
+    if let Step::Return(length) = step {
+        // SAFETY: these are the buffers and lengths that `recvfrom` was given.
+        unsafe {
+            give_address(KERNEL, address, call.arg(ADDRESS + 1));
+            socket.address_to_self(call.arg(1), call.arg::<usize>(2).min(length as usize));
+        }
+    }
+    step
+}
+
+/// Makes the call without blocking, and waits where the thread can be cancelled.
+fn receive(call: &mut Call, flags_at: usize) -> Step {
+    if let Some(Err(errno)) = call.waited() {
+        return Step::Fail(errno);
+    }
+    let flags: c_int = call.arg(flags_at);
+    call.set_arg(flags_at, (flags | libc::MSG_DONTWAIT) as usize);
+    // SAFETY: only a flag was added, and an address may be null.
+    let result = unsafe { call.forward() };
+    call.set_arg(flags_at, flags as usize);
+    match (result, errno()) {
+        (1.., _) => Step::Return(result),
+        // Netlink has no end of file, and its clients would spin on one.
+        (0, _) if flags & libc::MSG_PEEK == 0 && has_hung_up(call.arg(0)) => Step::Fail(libc::EIO),
+        (0, _) => Step::Return(0),
+        (_, libc::EAGAIN) if flags & libc::MSG_DONTWAIT == 0 => Step::Peek(call.arg(0)),
+        (_, errno) => Step::Fail(errno),
+    }
+}
+
+fn has_hung_up(fd: RawFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let mut fds = [PollFd::from_borrowed_fd(descriptor::borrow(fd), PollFlags::empty())];
+    poll(&mut fds, Some(&Timespec::default())) == Ok(1)
+}
+
+impl Socket {
+    /// Puts this socket's address, which the fabric does not know, in a message's header.
+    ///
+    /// # Safety
+    /// `message` is valid for writing `length` bytes.
+    unsafe fn address_to_self(&self, message: *mut c_void, length: usize) {
+        if length >= size_of::<libc::nlmsghdr>() {
+            let header = message.cast::<libc::nlmsghdr>();
+            // SAFETY: the header lies within `length`.
+            unsafe { (&raw mut (*header).nlmsg_pid).write_unaligned(self.port_id.load(Relaxed)) };
+        }
+    }
+}
+
+/// Stores as much of a netlink address as fits, and its whole length.
+///
+/// # Safety
+/// Unless either is null, `buffer` is valid for writing `*length` bytes.
+unsafe fn give_address(port_id: u32, buffer: *mut c_void, length: *mut socklen_t) {
+    if buffer.is_null() || length.is_null() {
+        return;
+    }
+    // SAFETY: zeroes are a valid address, and the caller vouches for the pointers.
+    unsafe {
+        let mut address: sockaddr_nl = std::mem::zeroed();
+        (address.nl_family, address.nl_pid) = (libc::AF_NETLINK as u16, port_id);
+        let count = ADDRESS_SIZE.min(*length as usize);
+        ptr::copy_nonoverlapping((&raw const address).cast::<u8>(), buffer.cast(), count);
+        *length = ADDRESS_SIZE as socklen_t;
+    }
+}
