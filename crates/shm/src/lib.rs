@@ -4,8 +4,20 @@
 //! instruction. So nothing here takes a lock, and every index read from it is checked.
 #![allow(unsafe_code)]
 
+mod bell;
+pub mod channel;
+mod guard;
 mod mapping;
+mod memory;
+mod presence;
+pub mod process;
+pub mod remote;
+pub mod ring;
 pub mod socket;
+mod sync;
 pub mod table;
 
+pub use bell::Bell;
 pub use mapping::{Shareable, Shared};
+pub use memory::{Fault, Memory, Readable, Writable};
+pub use presence::Presence;

@@ -5,7 +5,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::Shareable;
+use crate::ring::Alone;
+use crate::{Bell, Presence, Shareable};
 
 pub const MAX_QPS: usize = 1 << 18;
 pub const MAX_KEYS: usize = 1 << 18;
@@ -55,9 +56,12 @@ impl Board {
 pub struct Table {
     /// The totals of the requests that this process completed, for a run's summary.
     pub totals: Totals,
+    pub bell: Alone<Bell>,
+    pub presence: Presence,
     ports: [PortCounters; MAX_DEVICES * MAX_PORTS],
     flows: [Flow; MAX_FLOWS],
     qps: [QpRecord; MAX_QPS],
+    keys: [KeyRecord; MAX_KEYS],
 }
 
 // SAFETY: it holds only atomics, and padding that is never read.
@@ -67,6 +71,11 @@ impl Table {
     #[inline]
     pub fn qp(&self, slot: u32) -> &QpRecord {
         &self.qps[slot as usize % MAX_QPS]
+    }
+
+    #[inline]
+    pub fn key(&self, key: u32) -> &KeyRecord {
+        &self.keys[key_index(key)]
     }
 
     #[inline]
@@ -177,4 +186,23 @@ pub struct LiveQp {
     /// The send requests that completed well, and their payload.
     pub messages: Tally,
     pub bytes: Tally,
+}
+
+/// A key is six bits that tell processes apart, an index, and a byte that changes with each use.
+#[inline]
+pub fn key_index(key: u32) -> usize {
+    (key >> 8) as usize % MAX_KEYS
+}
+
+/// A region that peers may copy to or from directly.
+#[repr(C, align(64))]
+pub struct KeyRecord {
+    /// 0 while there is none. It is stored last and cleared first.
+    pub key: AtomicU32,
+    pub pd: AtomicU32,
+    pub access: AtomicU32,
+    pub iova: AtomicU64,
+    pub length: AtomicU64,
+    /// Where `iova` lies in the owner's address space.
+    pub address: AtomicU64,
 }

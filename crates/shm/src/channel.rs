@@ -1,0 +1,156 @@
+//! The memory that a pair of processes shares: a lane in each direction.
+
+use std::cell::UnsafeCell;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use crate::ring::{Alone, Position, Producer, Ring, Words};
+use crate::sync::{AtomicU32, AtomicU64, fence};
+use crate::{Readable, Shareable, Shared, Writable};
+
+const CELLS: usize = 1024;
+const BULK: usize = 256 << 10;
+type Cells = Ring<CELLS, BULK>;
+
+/// The most bulk bytes that one cell can own.
+pub const MAX_RUN: usize = Cells::MAX_RUN;
+
+#[repr(C, align(4096))]
+struct Lane {
+    /// The key and queue pair with which the sender is copying directly, or 0.
+    copying: Alone<AtomicU64>,
+    /// The sender found the ring full, and may sleep until it is told of room.
+    wants_room: Alone<AtomicU32>,
+    cells: Cells,
+    bulk: Bulk,
+}
+
+#[repr(C, align(4096))]
+struct Bulk(UnsafeCell<[u8; BULK]>);
+
+impl Lane {
+    #[inline]
+    fn run(&self, offset: usize, length: usize) -> Writable<'_> {
+        let address = self.bulk.0.get() as u64 + offset as u64;
+        // SAFETY: the ring keeps a run inside `bulk`, to which no reference is ever made.
+        unsafe { Writable::at(address, length.min(MAX_RUN)) }
+    }
+}
+
+#[repr(C)]
+pub struct Channel([Lane; 2]);
+
+// SAFETY: the bulk bytes are reached only through guarded copies, and the rest is atomics.
+unsafe impl Sync for Channel {}
+// SAFETY: as above; any content is valid.
+unsafe impl Shareable for Channel {}
+
+/// Maps a channel. The two processes pass opposite lanes; one that talks to itself passes the same.
+pub fn open(file: impl AsFd, sends_on: bool, receives_on: bool) -> io::Result<(Outbound, Inbound)> {
+    let channel = Arc::new(Shared::open(file)?);
+    let (lane, producer) = (sends_on, Producer::default());
+    let outbound = Outbound { channel: Arc::clone(&channel), lane, producer };
+    Ok((outbound, Inbound { channel, lane: receives_on, next: Position::default() }))
+}
+
+pub struct Outbound {
+    channel: Arc<Shared<Channel>>,
+    lane: bool,
+    producer: Producer,
+}
+
+impl Outbound {
+    #[inline]
+    fn lane(&self) -> &Lane {
+        &self.channel.0[usize::from(self.lane)]
+    }
+
+    /// The place for the next cell's bulk bytes, or `None` if the lane is full.
+    #[inline]
+    pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
+        let lane = &self.channel.0[usize::from(self.lane)];
+        lane.cells.reserve(&mut self.producer, length).map(|offset| lane.run(offset, length))
+    }
+
+    #[inline]
+    pub fn push(&mut self, words: &Words, length: usize) {
+        self.channel.0[usize::from(self.lane)].cells.push(&mut self.producer, words, length);
+    }
+
+    pub fn ask_for_room(&self) {
+        self.lane().wants_room.0.store(1, Relaxed);
+    }
+
+    /// The count of cells that the peer has taken. It wraps.
+    pub fn taken(&self) -> u32 {
+        self.lane().cells.consumed().cells
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.taken() == self.producer.next.cells
+    }
+
+    /// Announces a direct copy. The peer's tables must be read after this.
+    #[inline]
+    pub fn begin_copy(&self, key: u32, slot: u32) {
+        self.lane().copying.0.store(u64::from(slot) << 32 | u64::from(key), Relaxed);
+        fence(SeqCst);
+    }
+
+    #[inline]
+    pub fn end_copy(&self) {
+        self.lane().copying.0.store(0, Release);
+    }
+}
+
+pub struct Inbound {
+    channel: Arc<Shared<Channel>>,
+    lane: bool,
+    next: Position,
+}
+
+impl Inbound {
+    #[inline]
+    fn lane(&self) -> &Lane {
+        &self.channel.0[usize::from(self.lane)]
+    }
+
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.lane().cells.is_ready(self.next)
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<Words> {
+        self.lane().cells.peek(self.next)
+    }
+
+    /// The bulk bytes of the cell that [`Self::peek`] gives, which says that they are `length`.
+    #[inline]
+    pub fn bulk(&self, length: usize) -> Readable<'_> {
+        self.lane().run(Cells::place(self.next, length).0, length).readable()
+    }
+
+    #[inline]
+    pub fn pop(&mut self, length: usize) {
+        self.next = Cells::place(self.next, length).1;
+    }
+
+    /// Gives the popped cells back. True if the sender has been waiting for that.
+    #[inline]
+    pub fn release(&self) -> bool {
+        let lane = self.lane();
+        lane.cells.release(self.next);
+        lane.wants_room.0.load(Relaxed) != 0 && lane.wants_room.0.swap(0, Relaxed) != 0
+    }
+
+    /// The key and the queue pair's slot of the peer's direct copy, if one is in progress. A copy
+    /// that this misses will see what the caller changed in its tables beforehand.
+    pub fn copying(&self) -> Option<(u32, u32)> {
+        fence(SeqCst);
+        let both = self.lane().copying.0.load(SeqCst);
+        (both != 0).then_some((both as u32, (both >> 32) as u32))
+    }
+}

@@ -1,0 +1,91 @@
+//! The guarded routines for x86-64.
+
+pub fn program_counter(context: &mut libc::ucontext_t) -> &mut i64 {
+    &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
+}
+
+std::arch::global_asm!(
+    r#"
+    .pushsection .text.verbsim_guarded, "ax", @progbits
+    .macro verbsim_routine name
+    .globl \name
+    .hidden \name
+    .type \name, @function
+    \name:
+    .endm
+
+    .p2align 6
+    verbsim_routine verbsim_guarded_copy
+    mov eax, 1
+    cmp rdx, 16
+    ja 4f
+    cmp rdx, 8
+    jb 2f
+    je 22f
+    mov rcx, [rsi]
+    mov [rdi], rcx
+22: mov rcx, [rsi + rdx - 8]
+    mov [rdi + rdx - 8], rcx
+    ret
+2:  test edx, edx
+    jz 23f
+3:  movzx ecx, byte ptr [rsi]
+    mov [rdi], cl
+    inc rsi
+    inc rdi
+    dec edx
+    jnz 3b
+23: ret
+    // Everything but the last 16 bytes goes first, and never includes the last byte.
+4:  lea r8, [rsi + rdx - 16]
+    lea r9, [rdi + rdx - 16]
+    cmp rdx, 2048
+    jae 8f
+    cmp rdx, 80
+    jbe 6f
+5:  movups xmm0, [rsi]
+    movups xmm1, [rsi + 16]
+    movups xmm2, [rsi + 32]
+    movups xmm3, [rsi + 48]
+    movups [rdi], xmm0
+    movups [rdi + 16], xmm1
+    movups [rdi + 32], xmm2
+    movups [rdi + 48], xmm3
+    add rsi, 64
+    add rdi, 64
+    sub rdx, 64
+    cmp rdx, 80
+    ja 5b
+6:  movups xmm0, [rsi]
+    movups [rdi], xmm0
+    add rsi, 16
+    add rdi, 16
+    cmp rdi, r9
+    jb 6b
+7:  movups xmm0, [r8]
+    movups [r9], xmm0
+    ret
+8:  lea rcx, [rdx - 16]
+    rep movsb
+    jmp 7b
+
+    verbsim_routine verbsim_guarded_fetch_add
+    lock xadd [rdi], rsi
+    mov [rdx], rsi
+    mov eax, 1
+    ret
+
+    verbsim_routine verbsim_guarded_compare_swap
+    mov rax, rsi
+    lock cmpxchg [rdi], rdx
+    mov [rcx], rax
+    mov eax, 1
+    ret
+
+    verbsim_routine verbsim_guarded_fault
+    xor eax, eax
+    ret
+    .purgem verbsim_routine
+    .popsection
+    "#
+);
