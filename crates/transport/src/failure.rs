@@ -1,5 +1,6 @@
 //! Why a request failed. The completion status, the NAK and the sentence all come from one value.
 
+use verbsim_wire::iwarp::Cause;
 use verbsim_wire::packet::{Operation, Syndrome};
 use verbsim_wire::{Mtu, Psn};
 
@@ -79,6 +80,16 @@ pub enum Failure {
     NotEnabled(Access),
     #[error(transparent)]
     Malformed(Malformed),
+    #[error("a SEND arrived with no receive posted, and iWARP does not retry")]
+    NoReceive,
+    #[error(
+        "the connection allows no READ: initiator_depth, or the peer's responder_resources, is 0"
+    )]
+    NoReadDepth,
+    #[error("the peer broke the iWARP protocol: {0}")]
+    Stream(Cause),
+    #[error("the peer terminated the connection: {0}")]
+    Terminated(Cause),
 }
 
 impl Failure {
@@ -90,7 +101,10 @@ impl Failure {
             Self::TooLong { .. } | Self::AtomicLength(_) | Self::ReceiveTooSmall { .. } => {
                 Status::LocalLength
             }
-            Self::BadAddress => Status::LocalOperation,
+            Self::BadAddress | Self::NoReadDepth => Status::LocalOperation,
+            Self::NoReceive | Self::Stream(_) => Status::RemoteInvalidRequest,
+            Self::Terminated(cause) if cause.is_protection() => Status::RemoteAccess,
+            Self::Terminated(_) => Status::RemoteOperation,
             Self::RetriesExceeded { .. } => Status::RetryExceeded,
             Self::NotReady { .. } => Status::RnrRetryExceeded,
             Self::Refused(Syndrome::Access) => Status::RemoteAccess,

@@ -8,6 +8,7 @@ mod completion;
 mod failure;
 mod host;
 mod ib;
+pub mod iwarp;
 mod queue;
 mod transition;
 mod work;
