@@ -5,6 +5,7 @@
 pub mod adapter;
 pub mod capture;
 pub mod connection;
+pub mod control;
 pub mod hidden;
 pub mod hosts;
 pub mod message;

@@ -4,57 +4,90 @@
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
 mod client;
+mod config;
+mod control;
 mod listener;
-mod options;
+pub mod nodes;
+pub mod options;
+pub mod profile;
 pub mod reactor;
+mod subnet;
+pub mod verbs;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use verbsim_ipc::Frame;
+use verbsim_fabric::Fabric;
 use verbsim_ipc::message::Refusal;
+use verbsim_ipc::{Frame, Service};
 
 use crate::client::Client;
 pub use crate::client::{Caller, ClientId};
+use crate::control::Runs;
+pub use crate::control::WHOLE_FABRIC;
 use crate::listener::Listener;
 pub use crate::listener::out_of_descriptors;
+use crate::nodes::Nodes;
 pub use crate::options::Options;
 use crate::reactor::{Interest, Reactor};
+pub use crate::subnet::StartError;
+use crate::verbs::Verbs;
 
 pub struct Server {
     pub options: Options,
     /// The runtime directory. It is private, and goes when the fabric does.
     pub directory: PathBuf,
     pub reactor: Reactor,
-    /// The hosts' names.
-    pub nodes: Vec<String>,
+    pub fabric: Fabric,
+    pub nodes: Nodes,
+    pub runs: Runs,
+    pub verbs: Verbs,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
+    /// Makes [`Self::serve_until`] return.
+    pub stopping: bool,
 }
 
 impl Server {
     /// Builds the fabric and listens in `directory`.
-    pub fn new(options: Options, directory: &Path) -> io::Result<Self> {
+    pub fn new(options: Options, directory: &Path) -> Result<Self, StartError> {
+        let (fabric, nodes) = subnet::build(&options)?;
         let mut reactor = Reactor::new()?;
         let listener = Listener::bind(directory)?;
         reactor.watch(&listener.socket, Interest::READABLE, Self::accept, 0)?;
         Ok(Self {
-            nodes: (0..options.hosts.unwrap_or(2)).map(|host| format!("node{host}")).collect(),
             options,
             directory: directory.into(),
             reactor,
+            fabric,
+            nodes,
+            runs: Runs::default(),
+            verbs: Verbs::new()?,
             listener,
             clients: FxHashMap::default(),
             last_client: 0,
+            stopping: false,
         })
     }
 
+    /// Serves until `fd` is readable or the fabric is told to end.
+    pub fn serve_until(&mut self, fd: impl AsFd) -> io::Result<()> {
+        let stop = |server: &mut Self, _| server.stopping = true;
+        let watch = self.reactor.watch(&fd, Interest::READABLE, stop, 0)?;
+        while !std::mem::take(&mut self.stopping) {
+            self.turn()?;
+        }
+        self.reactor.unwatch(watch, fd);
+        Ok(())
+    }
+
     /// Sleeps until there is work, and does it.
-    pub fn turn(&mut self) -> io::Result<()> {
+    fn turn(&mut self) -> io::Result<()> {
         let deadline = self.settle();
         for watch in self.reactor.wait(deadline)? {
             if let Some((callback, key)) = self.reactor.callback(watch) {
@@ -69,26 +102,38 @@ impl Server {
     }
 
     /// Hands a frame to its service. An error closes the connection.
-    fn request(&mut self, caller: Caller, _frame: Frame) -> io::Result<()> {
+    fn request(&mut self, caller: Caller, frame: Frame) -> io::Result<()> {
         match caller.service {
+            Service::Verbs => self.verbs_request(caller, frame),
+            Service::Control => self.control_request(caller, frame),
             _ => Err(Errno::OPNOTSUPP.into()),
         }
     }
 
     fn closed(&mut self, caller: Caller) {
         match caller.service {
+            Service::Verbs => self.verbs_closed(caller),
+            Service::Control => self.runs.closed(caller),
             _ => {}
         }
     }
 
     /// Passes on all that the state machines have put out, and says when one next needs the time.
     fn settle(&mut self) -> Option<Instant> {
-        None
+        self.advance_fabric();
+        self.fabric.deadline()
     }
 
-    fn find_node(&self, name: Option<&str>) -> Result<usize, Refusal> {
+    /// The host with this name or GUID. No name is the first host.
+    pub fn find_node(&self, name: Option<&str>) -> Result<usize, Refusal> {
         let Some(name) = name else { return Ok(0) };
-        let unknown = || Refusal::new(Errno::NODEV, format!("the fabric has no node {name:?}"));
-        self.nodes.iter().position(|node| node == name).ok_or_else(unknown)
+        self.fabric.topology().find_host(name).ok_or_else(|| {
+            let last = self.nodes.count() - 1;
+            let known = match last {
+                0..4 => (0..=last).map(|node| self.nodes.name(node)).collect::<Vec<_>>().join(", "),
+                _ => format!("{} ... {}", self.nodes.name(0), self.nodes.name(last)),
+            };
+            Refusal::new(Errno::NODEV, format!("the fabric has no node {name:?}; it has {known}"))
+        })
     }
 }

@@ -1,12 +1,153 @@
 //! What a fabric is made from. Each field is both a flag and a key of the configuration file.
+//!
+//! A field is an `Option`, a `bool` or a `Vec`, so that "not given" can be told from any value.
 
-use serde::Deserialize;
+use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Map, Value};
+use verbsim_ipc::adapter::Link;
+
+use crate::config::{self, ConfigError};
+use crate::profile::Profile;
+
+const MAX_NAME: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[command(next_help_heading = "Fabric options")]
 pub struct Options {
-    /// How many hosts there are [default: 2]
+    /// The name of a fabric that outlives one command
+    #[arg(long, value_name = "NAME", value_parser = fabric_name)]
+    #[serde(deserialize_with = "named")]
+    pub fabric: Option<String>,
+
+    /// The technology of the links [default: ib]
+    #[arg(long, value_parser = link_parser())]
+    pub link: Option<Link>,
+
+    /// How many hosts there are: node0, node1 and so on [default: 2]
     #[arg(long, value_name = "N")]
     pub hosts: Option<u32>,
+
+    /// How many devices each host has: vsim0, vsim1 and so on [default: 1]
+    #[arg(long, value_name = "N")]
+    pub devices: Option<u8>,
+
+    /// How many ports each device has [default: 1]
+    #[arg(long, value_name = "N")]
+    pub ports: Option<u8>,
+
+    /// The limits and capabilities of the adapters [default: default]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<Profile>,
+
+    /// Read these options from a TOML file; flags override it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+}
+
+/// An option that a fabric which already exists does not have.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot join with {name} = {asked}: the fabric is already up with {name} = {actual}")]
+pub struct Mismatch {
+    name: String,
+    asked: Value,
+    actual: Value,
+}
+
+impl Options {
+    pub fn link(&self) -> Link {
+        self.link.unwrap_or_default()
+    }
+
+    pub fn profile(&self) -> Profile {
+        self.profile.unwrap_or_default()
+    }
+
+    /// The numbers of hosts, of devices on each and of ports on each of those.
+    pub fn shape(&self) -> (u32, u8, u8) {
+        (self.hosts.unwrap_or(2), self.devices.unwrap_or(1), self.ports.unwrap_or(1))
+    }
+
+    /// The options that name files. In a configuration file they are relative to that file.
+    fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
+        vec![]
+    }
+
+    /// These flags on top of the file that `--config` names, with every path made absolute.
+    pub fn load(mut self) -> Result<Self, ConfigError> {
+        if let Some(path) = &self.config {
+            let mut file: Self = config::read(path)?;
+            for relative in file.paths().into_iter().flatten() {
+                *relative = path.with_file_name("").join(&relative);
+            }
+            let mut merged = file.given();
+            for (name, value) in self.given() {
+                match (merged.get_mut(&name), value) {
+                    (Some(Value::Array(list)), Value::Array(more)) => list.extend(more),
+                    (_, value) => drop(merged.insert(name, value)),
+                }
+            }
+            self = serde_json::from_value(merged.into()).map_err(|e| ConfigError::new(path, e))?;
+        }
+        for path in self.paths().into_iter().flatten() {
+            *path = std::path::absolute(&path).unwrap_or(path.clone());
+        }
+        Ok(self)
+    }
+
+    /// Every option with its default filled in, as JSON.
+    pub fn describe(&self) -> String {
+        let (hosts, devices, ports) = self.shape();
+        let complete = Self {
+            link: Some(self.link()),
+            profile: Some(self.profile()),
+            hosts: Some(hosts),
+            devices: Some(devices),
+            ports: Some(ports),
+            ..self.clone()
+        };
+        Value::from(complete.given()).to_string()
+    }
+
+    /// Checks that a fabric that [describes](Self::describe) itself so has each option given here.
+    pub fn check_against(&self, description: &str) -> Result<(), Mismatch> {
+        let fabric: Value = serde_json::from_str(description).unwrap_or_default();
+        let Some((name, asked)) = self.given().into_iter().find(|(name, it)| fabric[name] != *it) else {
+            return Ok(());
+        };
+        let actual = fabric.get(&name).cloned().unwrap_or_else(|| "unset".into());
+        Err(Mismatch { name, asked, actual })
+    }
+
+    fn given(&self) -> Map<String, Value> {
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else { return Map::new() };
+        fields.retain(|_, value| {
+            !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
+        });
+        fields
+    }
+}
+
+/// A fabric's name is also that of its directory.
+pub fn fabric_name(name: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if (1..=MAX_NAME).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('.') {
+        return Ok(name.into());
+    }
+    Err(format!(
+        "a fabric's name is 1 to {MAX_NAME} bytes of letters, digits, '-', '_' and '.', and does not start with '.'"
+    ))
+}
+
+fn named<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    fabric_name(&String::deserialize(from)?).map(Some).map_err(de::Error::custom)
+}
+
+fn link_parser() -> impl TypedValueParser<Value = Link> {
+    PossibleValuesParser::new(["ib", "roce", "iwarp"])
+        .try_map(|name| serde_json::from_value::<Link>(name.into()))
 }

@@ -1,7 +1,15 @@
 //! The `verbsim` command. Each subcommand is a module with its `Args` and a `main`.
 
+mod host;
+mod library;
+mod locate;
 mod run;
+mod runtime;
+mod up;
+mod usage;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,14 +23,36 @@ const FAILURE: u8 = 125;
 enum Command {
     /// Run a command on a node of a fabric
     Run(run::Args),
+    /// Start a fabric that outlives one command
+    Up(up::UpArgs),
+    /// End a fabric that `up` started
+    Down(up::DownArgs),
+    #[command(hide = true)]
+    Child(run::supervise::ChildArgs),
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Run(args) => run::main(args),
-    };
+    let result = Command::try_parse().map_or_else(usage::explain, dispatch);
     result.unwrap_or_else(|error| {
-        eprintln!("verbsim: {error:#}");
+        say(format_args!("{error:#}"));
         ExitCode::from(FAILURE)
     })
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::main(args),
+        Command::Up(args) => up::up(args),
+        Command::Down(args) => up::down(args),
+        Command::Child(args) => run::supervise::child_main(args),
+    }
+}
+
+/// Writes a message to stderr in one piece. Control characters in it are shown, not obeyed.
+fn say(message: impl Display) {
+    let mut line = String::from("verbsim: ");
+    for c in message.to_string().chars() {
+        if c.is_control() && c != '\n' { line.extend(c.escape_debug()) } else { line.push(c) }
+    }
+    let _ = io::stderr().write_all((line + "\n").as_bytes());
 }

@@ -1,0 +1,53 @@
+//! What the `verbsim` command asks of a fabric as a whole.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+/// Each has one `Result<Reply, Refusal>`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Describe,
+    /// Starts a run inside the caller's own. It lasts as long as this connection.
+    Begin,
+    /// Asks what the processes of this connection's run have done.
+    Totals,
+    /// Ends the fabric. The connection closes once its files are gone.
+    Shutdown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Description(Description),
+    Run(u32),
+    Totals(Totals),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// The caller's node, by its proper name.
+    pub node: String,
+    /// The options that made the fabric, defaults included, as a JSON object.
+    pub options: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Processes that opened a device.
+    pub processes: u64,
+    /// Send requests that completed well, and their payload.
+    pub messages: u64,
+    pub bytes: u64,
+    /// Completions with an error other than a flush.
+    pub errors: u64,
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.processes = self.processes.saturating_add(other.processes);
+        self.messages = self.messages.saturating_add(other.messages);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.errors = self.errors.saturating_add(other.errors);
+    }
+}

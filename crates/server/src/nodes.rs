@@ -1,0 +1,172 @@
+//! The hosts on which programs run: their names, devices and addresses.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use rustc_hash::FxHashMap;
+use verbsim_fabric::topology::{NodeId, PortId, Topology};
+use verbsim_ipc::adapter::{DeviceInfo, Link, PortRef};
+
+use crate::Options;
+
+/// Addresses are reserved in blocks of this many, from 127.16.0.0 to 127.254.255.255.
+const BLOCK: u32 = 1 << 12;
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 16, 0, 0).to_bits();
+const END_ADDRESS: u32 = Ipv4Addr::new(127, 255, 0, 0).to_bits();
+/// Above the indexes that a machine's real interfaces are likely to have.
+const FIRST_INTERFACE_INDEX: u32 = 30_000;
+
+/// The invented network interface of one port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub node: usize,
+    pub port: PortRef,
+    /// The same port, as the topology knows it.
+    pub id: PortId,
+    pub name: String,
+    pub index: u32,
+    pub address: Ipv4Addr,
+    pub prefix_length: u8,
+}
+
+impl Interface {
+    pub fn mac(&self) -> [u8; 6] {
+        let [a, b, c, d] = self.address.octets();
+        [2, 0, a, b, c, d]
+    }
+}
+
+struct Host {
+    name: String,
+    devices: Vec<DeviceInfo>,
+    /// Indexes [`Nodes::interfaces`].
+    interfaces: std::ops::Range<usize>,
+}
+
+/// A node is an index into the topology's hosts.
+pub struct Nodes {
+    hosts: Vec<Host>,
+    interfaces: Vec<Interface>,
+    by_port: FxHashMap<PortId, usize>,
+    subnet: Subnet,
+}
+
+impl Nodes {
+    pub(crate) fn new(topology: &Topology, options: &Options) -> io::Result<Self> {
+        let adapters = topology.hosts.iter().flat_map(|host| &host.adapters);
+        let ports = adapters.map(|id| u32::from(topology.node(*id).port_count())).sum();
+        let subnet = Subnet::reserve(ports)?;
+        let mut nodes =
+            Self { hosts: Vec::new(), interfaces: Vec::new(), by_port: FxHashMap::default(), subnet };
+        for host in &topology.hosts {
+            let first = nodes.interfaces.len();
+            let mut devices = Vec::new();
+            for (device, &adapter) in (0..).zip(&host.adapters) {
+                devices.push(describe(topology, adapter, device, options));
+                for port in 1..=topology.node(adapter).port_count() {
+                    nodes.add_interface(adapter, PortRef { device, port }, first, options.link());
+                }
+            }
+            let interfaces = first..nodes.interfaces.len();
+            nodes.hosts.push(Host { name: host.name.clone(), devices, interfaces });
+        }
+        Ok(nodes)
+    }
+
+    fn add_interface(&mut self, adapter: NodeId, port: PortRef, first: usize, link: Link) {
+        let serial = self.interfaces.len();
+        let id = PortId { node: adapter, port: port.port };
+        let stem = if link == Link::Ib { "vsib" } else { "vseth" };
+        self.by_port.insert(id, serial);
+        self.interfaces.push(Interface {
+            node: self.hosts.len(),
+            port,
+            id,
+            name: format!("{stem}{}", serial - first),
+            index: FIRST_INTERFACE_INDEX + (serial - first) as u32,
+            address: Ipv4Addr::from_bits(self.subnet.base + 1 + serial as u32),
+            prefix_length: self.subnet.prefix_length,
+        });
+    }
+
+    pub fn count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub fn name(&self, node: usize) -> &str {
+        &self.hosts[node].name
+    }
+
+    pub fn devices(&self, node: usize) -> &[DeviceInfo] {
+        &self.hosts[node].devices
+    }
+
+    /// One for each port, in order of device and port. The first has the node's own address.
+    pub fn interfaces(&self, node: usize) -> &[Interface] {
+        &self.interfaces[self.hosts[node].interfaces.clone()]
+    }
+
+    pub fn all_interfaces(&self) -> &[Interface] {
+        &self.interfaces
+    }
+
+    pub fn interface(&self, node: usize, port: PortRef) -> Option<&Interface> {
+        self.interfaces(node).iter().find(|interface| interface.port == port)
+    }
+
+    /// `None` for a port of no host, such as a switch's.
+    pub fn by_port(&self, id: PortId) -> Option<&Interface> {
+        Some(&self.interfaces[*self.by_port.get(&id)?])
+    }
+
+    pub fn by_address(&self, address: Ipv4Addr) -> Option<&Interface> {
+        self.interfaces.get(address.to_bits().checked_sub(self.subnet.base + 1)? as usize)
+    }
+}
+
+fn describe(topology: &Topology, adapter: NodeId, index: u8, options: &Options) -> DeviceInfo {
+    let node = topology.node(adapter);
+    DeviceInfo {
+        index,
+        name: format!("vsim{index}"),
+        link: options.link(),
+        node_guid: node.guid,
+        system_image_guid: node.system_image_guid,
+        // Not the topology's: a real vendor's would make programs use that vendor's library.
+        vendor_id: verbsim_fabric::topology::VENDOR_ID,
+        part_id: 1,
+        firmware: env!("CARGO_PKG_VERSION").into(),
+        ports: node.port_count(),
+        limits: options.profile().limits(options.link()),
+    }
+}
+
+/// A part of 127/8 that no other live fabric in this network namespace has, whoever owns it.
+///
+/// Programs bind real sockets to their node's address. Each block is held by a name in the
+/// abstract socket namespace, which has the same scope as the addresses and needs no cleaning.
+struct Subnet {
+    base: u32,
+    prefix_length: u8,
+    _claims: Vec<UnixDatagram>,
+}
+
+impl Subnet {
+    fn reserve(ports: u32) -> io::Result<Self> {
+        let size = (ports + 2).next_power_of_two().max(BLOCK);
+        let claim = |block: u32| {
+            let name = format!("verbsim/{}", Ipv4Addr::from_bits(block));
+            UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
+        };
+        for base in (FIRST_ADDRESS..=END_ADDRESS - size).step_by(size as usize) {
+            match (base..base + size).step_by(BLOCK as usize).map(claim).collect() {
+                Ok(_claims) => return Ok(Self { base, prefix_length: 32 - size.ilog2() as u8, _claims }),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(io::Error::other("other fabrics have taken all the addresses in 127/8"))
+    }
+}

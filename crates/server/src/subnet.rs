@@ -1,0 +1,65 @@
+//! Building the fabric's hardware from the options, and driving it.
+
+use std::time::Instant;
+
+use verbsim_fabric::topology::{ShapeError, Topology};
+use verbsim_fabric::{Event, Fabric, Interface};
+use verbsim_ipc::adapter::Link;
+use verbsim_shm::table::MAX_PORTS;
+
+use crate::nodes::Nodes;
+use crate::{Options, Server};
+
+/// Why a fabric cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Shape(#[from] ShapeError),
+    #[error("a device can have {MAX_PORTS} ports, not {0}")]
+    Ports(u8),
+    #[error("the topology has no host to run on")]
+    NoHost,
+    #[error("cannot start the fabric")]
+    System(#[from] std::io::Error),
+}
+
+fn topology(options: &Options) -> Result<Topology, StartError> {
+    let (hosts, devices, ports) = options.shape();
+    if usize::from(ports) > MAX_PORTS {
+        return Err(StartError::Ports(ports));
+    }
+    Ok(Topology::generate(hosts as usize, devices, ports)?)
+}
+
+pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
+    let topology = topology(options)?;
+    if topology.hosts.is_empty() {
+        return Err(StartError::NoHost);
+    }
+    let nodes = Nodes::new(&topology, options)?;
+    let settings = verbsim_fabric::Options { link: options.link(), ..Default::default() };
+    let mut fabric = Fabric::new(topology, settings, Instant::now());
+    if options.link() != Link::Ib {
+        for it in nodes.all_interfaces() {
+            fabric.set_interface(it.id, Interface { mac: it.mac(), ip: it.address.into(), index: it.index });
+        }
+    }
+    Ok((fabric, nodes))
+}
+
+impl Server {
+    /// Lets the agents and the subnet manager work, and tells processes what changed.
+    pub fn advance_fabric(&mut self) {
+        if self.fabric.wants_counters() {
+            self.fold_traffic();
+        }
+        self.fabric.advance(Instant::now());
+        while let Some(event) = self.fabric.next_event() {
+            match event {
+                Event::RoutesChanged => self.verbs.board.advance(),
+                Event::Port(port, event) => self.announce(port, event),
+                Event::Datagram { port, qpn, from, payload } => self.deliver_datagram(port, qpn, from, payload),
+            }
+        }
+    }
+}

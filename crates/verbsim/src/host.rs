@@ -1,0 +1,28 @@
+//! Being the fabric process.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use verbsim_server::{Options, Server};
+
+use crate::library;
+use crate::runtime::RuntimeDirectory;
+
+pub struct Host {
+    /// Dropped first, so that a client who sees its connection close finds no file left.
+    _directory: RuntimeDirectory,
+    pub server: Server,
+}
+
+impl Host {
+    pub fn start(options: Options) -> anyhow::Result<Self> {
+        let name = options.fabric.as_deref();
+        let directory = RuntimeDirectory::create(name, |path| library::install(path).map(drop))?;
+        let server = Server::new(options, directory.path())?;
+        Ok(Self { _directory: directory, server })
+    }
+}
+
+/// A fabric holds a few descriptors for each process. Children must not inherit the new limit.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

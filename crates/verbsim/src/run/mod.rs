@@ -1,0 +1,115 @@
+//! `verbsim run`: a command on a node of a fabric.
+//!
+//! With no fabric to join, this process is the fabric and the command is its child. A run inside
+//! another becomes the command, unless it has something to report afterwards.
+
+pub mod launch;
+mod preloadable;
+mod summary;
+pub mod supervise;
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use anyhow::bail;
+use verbsim_ipc::control::{Reply, Request, Totals};
+use verbsim_ipc::{Membership, Service};
+use verbsim_server::{Options, WHOLE_FABRIC};
+
+use self::supervise::Child;
+use crate::host::{self, Host};
+use crate::locate::{self, FabricArg, control};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The host to run on, by name or GUID [default: the enclosing run's, or the first]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Exit with 125 if COMMAND succeeds but moves no RDMA traffic
+    #[arg(long)]
+    require_rdma: bool,
+    /// Print no summary
+    #[arg(long, short)]
+    quiet: bool,
+    /// Also stand in for libibverbs.so.1, for RTLD_DEEPBIND and hosts without rdma-core
+    #[arg(long)]
+    stand_in: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// How a command ended, and what its processes did.
+struct Ending {
+    status: ExitStatus,
+    totals: Totals,
+}
+
+pub fn main(mut args: Args) -> anyhow::Result<ExitCode> {
+    args.options = args.options.load()?;
+    let ending = match (FabricArg { fabric: args.options.fabric.clone() }).find()? {
+        None => host_fabric(&args)?,
+        Some(place) => {
+            args.quiet |= Membership::from_env().is_some_and(|it| it.directory == place.directory);
+            match join_fabric(&args, place)? {
+                Ok(ending) => ending,
+                Err(not_started) => return Ok(not_started),
+            }
+        }
+    };
+    let Ending { status, totals } = ending;
+    if !args.quiet && !(totals.processes == 0 && launch::failed(status)) {
+        summary::print(totals);
+    }
+    if args.require_rdma && status.success() && totals.messages == 0 {
+        bail!("--require-rdma: the command succeeded, but moved no RDMA traffic");
+    }
+    Ok(supervise::end_like(status))
+}
+
+fn host_fabric(args: &Args) -> anyhow::Result<Ending> {
+    let mut host = Host::start(args.options.clone())?;
+    let server = &mut host.server;
+    let node = server.nodes.name(server.find_node(args.node.as_deref())?).into();
+    let directory = server.directory.clone();
+    let place = Membership { directory, node: Some(node), run: WHOLE_FABRIC };
+    let mut child = Child::spawn(&command(args, &place)?)?;
+    host::raise_descriptor_limit();
+    let status = child.wait(|signals| server.serve_until(signals))?;
+    Ok(Ending { status, totals: server.totals(WHOLE_FABRIC) })
+}
+
+/// The inner error is the exit status of a run that has nothing more to report.
+fn join_fabric(args: &Args, mut place: Membership) -> anyhow::Result<Result<Ending, ExitCode>> {
+    place.node = args.node.clone().or(place.node);
+    let mut connection = locate::connect(&place, Service::Control)?;
+    if let Reply::Description(fabric) = control(&mut connection, Request::Describe)? {
+        args.options.check_against(&fabric.options)?;
+        place.node = Some(fabric.node);
+    }
+    if args.quiet && !args.require_rdma {
+        return Ok(Err(launch::replace_with(command(args, &place)?)));
+    }
+    if let Reply::Run(run) = control(&mut connection, Request::Begin)? {
+        place.run = run;
+    }
+    let mut child = Child::spawn(&command(args, &place)?)?;
+    let status = child.wait(supervise::sleep_until)?;
+    match control(&mut connection, Request::Totals) {
+        Ok(Reply::Totals(totals)) => Ok(Ok(Ending { status, totals })),
+        _ if args.require_rdma && status.success() => {
+            bail!("--require-rdma: the fabric ended before the command did")
+        }
+        _ => {
+            crate::say("the fabric ended before the command did");
+            Ok(Err(supervise::end_like(status)))
+        }
+    }
+}
+
+fn command(args: &Args, place: &Membership) -> anyhow::Result<Command> {
+    let command = launch::command(&args.command, place, args.stand_in)?;
+    Ok(command)
+}

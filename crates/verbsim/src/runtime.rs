@@ -1,0 +1,172 @@
+//! Runtime directories: where a fabric keeps its socket and files while it lives.
+//!
+//! The fabric process holds a lock on its directory. One that nobody holds is stale, and whoever
+//! next makes a fabric removes it.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, process, thread};
+
+use anyhow::bail;
+use rustix::fs::{FlockOperation, StatVfsMountFlags, flock, statvfs};
+use rustix::process::geteuid;
+
+/// The variable that names the only place to use.
+const OVERRIDE: &str = "VERBSIM_RUNTIME_DIR";
+/// How often to try again after losing a race with another process's clean-up.
+const ATTEMPTS: u32 = 20;
+
+/// A locked directory, removed when dropped.
+pub struct RuntimeDirectory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl RuntimeDirectory {
+    /// Makes a directory in the first place where `fill` succeeds. No name makes a private one.
+    pub fn create(name: Option<&str>, fill: impl Fn(&Path) -> io::Result<()>) -> anyhow::Result<Self> {
+        let roots = roots();
+        roots.iter().for_each(|root| sweep(root));
+        if let Some(name) = name.filter(|name| find(name).is_some()) {
+            bail!("the fabric {name:?} is already up");
+        }
+        let mut causes = Vec::new();
+        for root in roots {
+            match Self::claim(&root, name).and_then(|made| fill(&made.path).map(|()| made)) {
+                Ok(made) => return Ok(made),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    bail!("the fabric {:?} is already up", name.unwrap_or_default())
+                }
+                Err(error) => causes.push(format!("{}: {error}", root.display())),
+            }
+        }
+        bail!("there is no place for the fabric's files; set {OVERRIDE} ({})", causes.join("; "))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn claim(root: &Path, name: Option<&str>) -> io::Result<Self> {
+        let mut attempt = 0;
+        loop {
+            // A fabric's name cannot start with a dot.
+            let private = || format!(".{}-{attempt}", process::id());
+            let path = root.join(name.map_or_else(private, Into::into));
+            let locked = prepare(root).and_then(|()| make(&path)).and_then(|()| lock(&path));
+            match locked {
+                Ok(lock) => return Ok(Self { path, _lock: lock }),
+                Err(error) if attempt == ATTEMPTS || !lost_race(&error, root) => return Err(error),
+                Err(_) => thread::sleep(Duration::from_millis(attempt.into())),
+            }
+            attempt += 1;
+        }
+    }
+}
+
+impl Drop for RuntimeDirectory {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+/// The directory of the live fabric of this name.
+pub fn find(name: &str) -> Option<PathBuf> {
+    let held = |path: &PathBuf| lock(path).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
+    roots().into_iter().filter(|root| check(root).is_ok()).map(|root| root.join(name)).find(held)
+}
+
+/// The names of this user's live fabrics.
+pub fn names() -> Vec<String> {
+    let entries = roots().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|n| !n.starts_with('.') && find(n).is_some()).collect();
+    names.sort();
+    names
+}
+
+/// Removes what killed fabrics left.
+pub fn sweep_all() {
+    roots().iter().for_each(|root| sweep(root));
+}
+
+/// This user's directory in each place that may hold fabrics, best first.
+fn roots() -> Vec<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let places = match variable(OVERRIDE) {
+        Some(place) => vec![std::path::absolute(place).ok()],
+        None => vec![
+            variable("XDG_RUNTIME_DIR"),
+            Some("/dev/shm".into()),
+            variable("TMPDIR"),
+            Some("/tmp".into()),
+            variable("HOME"),
+        ],
+    };
+    let mut roots = Vec::new();
+    for place in places.into_iter().flatten().filter(|place| place.is_absolute()) {
+        let root = place.canonicalize().unwrap_or(place).join(format!("verbsim-{}", geteuid().as_raw()));
+        if !roots.contains(&root) {
+            roots.push(root);
+        }
+    }
+    roots
+}
+
+fn prepare(root: &Path) -> io::Result<()> {
+    if statvfs(root.parent().unwrap_or(root))?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("mounted noexec"));
+    }
+    make(root)?;
+    check(root)
+}
+
+/// Programs load code from here, so nobody else may have made it or be able to enter it.
+fn check(root: &Path) -> io::Result<()> {
+    let status = fs::symlink_metadata(root)?;
+    if !status.is_dir() || status.uid() != geteuid().as_raw() || status.mode() & 0o077 != 0 {
+        return Err(io::Error::other("not a directory private to this user"));
+    }
+    Ok(())
+}
+
+fn make(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    let directory = File::open(path)?;
+    flock(&directory, FlockOperation::NonBlockingLockExclusive)?;
+    if directory.metadata()?.ino() != fs::metadata(path)?.ino() {
+        return Err(ErrorKind::NotFound.into());
+    }
+    Ok(directory)
+}
+
+fn lost_race(error: &io::Error, root: &Path) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WouldBlock)
+        && root.parent().is_some_and(Path::exists)
+}
+
+fn sweep(root: &Path) {
+    if check(root).is_err() {
+        return;
+    }
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        if let Ok(_held) = lock(&entry.path()) {
+            remove(&entry.path());
+        }
+    }
+}
+
+fn remove(path: &Path) {
+    let _ = fs::remove_dir_all(path);
+    // This fails while the user has another fabric here.
+    let _ = path.parent().map(fs::remove_dir);
+}

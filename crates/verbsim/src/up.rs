@@ -1,0 +1,104 @@
+//! `verbsim up` and `verbsim down`: a fabric that outlives one command.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::RawFd;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, bail, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd;
+use verbsim_ipc::Service;
+use verbsim_ipc::control::Request;
+use verbsim_ipc::session::FABRIC_VARIABLE;
+use verbsim_server::Options;
+
+use crate::host::{self, Host};
+use crate::locate::{self, FabricArg};
+use crate::runtime;
+
+#[derive(clap::Args)]
+pub struct UpArgs {
+    /// Stay in the foreground until `verbsim down` or a signal
+    #[arg(long)]
+    foreground: bool,
+    /// Be the detached fabric process of the `up` that started this one
+    #[arg(long, hide = true)]
+    detached: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct DownArgs {
+    #[command(flatten)]
+    fabric: FabricArg,
+}
+
+pub fn up(args: UpArgs) -> anyhow::Result<ExitCode> {
+    if !args.foreground && !args.detached {
+        return detach();
+    }
+    let inherited = if args.detached { open_descriptors() } else { Vec::new() };
+    let options = args.options.load()?;
+    ensure!(options.fabric.is_some(), "`up` needs a name for the fabric: give --fabric NAME");
+    let endings = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
+    endings.thread_block()?;
+    let signals = SignalFd::with_flags(&endings, SfdFlags::SFD_CLOEXEC)?;
+    host::raise_descriptor_limit();
+    let mut host = Host::start(options)?;
+    if args.detached {
+        let_go(&inherited)?;
+    }
+    host.server.serve_until(&signals)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn down(args: DownArgs) -> anyhow::Result<ExitCode> {
+    runtime::sweep_all();
+    let mut connection = args.fabric.open(Service::Control)?;
+    locate::control(&mut connection, Request::Shutdown)?;
+    while connection.receive::<()>().is_ok() {}
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Starts the fabric process and waits until it serves. It says so with a byte on its stdout.
+fn detach() -> anyhow::Result<ExitCode> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args(["up", "--detached"]).args(env::args_os().skip(2));
+    command.env_remove("LD_PRELOAD").env_remove(FABRIC_VARIABLE).stdout(Stdio::piped());
+    let mut child = command.spawn().context("cannot start the fabric process")?;
+    let mut ready = Vec::new();
+    child.stdout.take().context("no pipe")?.read_to_end(&mut ready)?;
+    if !ready.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    match child.wait()? {
+        status if status.code().is_some() => Ok(ExitCode::from(crate::FAILURE)),
+        status => bail!("the fabric process ended with {status}"),
+    }
+}
+
+/// Gives up the terminal, the working directory and every pipe whose reader might wait for us.
+fn let_go(inherited: &[RawFd]) -> io::Result<()> {
+    unistd::setsid()?;
+    env::set_current_dir("/")?;
+    for &fd in inherited {
+        let _ = unistd::close(fd);
+    }
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stderr(&null)?;
+    unistd::write(io::stdout(), b"\n")?;
+    Ok(unistd::dup2_stdout(&null)?)
+}
+
+/// Those above stderr.
+fn open_descriptors() -> Vec<RawFd> {
+    let listed: Vec<_> = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    // The listing's own descriptor has closed by now.
+    let open = listed.iter().filter(|path| path.is_symlink());
+    open.filter_map(|path| path.file_name()?.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect()
+}
