@@ -156,7 +156,8 @@ impl Connection {
             }
             let held = frame.bytes.len();
             frame.bytes.resize(held + missing.min(STEP), 0);
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let buffer = &mut [IoSliceMut::new(&mut frame.bytes[held..])];
             let flags = flags | RecvFlags::CMSG_CLOEXEC;

@@ -74,7 +74,8 @@ impl Membership {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         with_address(&self.directory, |to| retry_on_intr(|| net::connect(&socket, to)))?;
         let mut connection = Connection::from_fd(socket);
-        let hello = Hello { version: VERSION.into(), service, node: self.node.clone(), run: self.run };
+        let hello =
+            Hello { version: VERSION.into(), service, node: self.node.clone(), run: self.run };
         // A fabric that turns us away may say why and close before it has read anything.
         let sent = connection.send(&hello, &[]);
         let (reply, _) = connection.receive::<Result<(), Refusal>>()?;

@@ -38,7 +38,9 @@ pub struct Caller {
 
 enum Role {
     /// It has not yet said hello.
-    Stranger { pid: u32 },
+    Stranger {
+        pid: u32,
+    },
     Known(Caller),
 }
 
@@ -62,7 +64,8 @@ impl Client {
         if self.backlog > MAX_BACKLOG {
             return Err(Errno::NOBUFS.into());
         }
-        let written = if self.queue.is_empty() { self.connection.try_write(&bytes, fds)? } else { 0 };
+        let written =
+            if self.queue.is_empty() { self.connection.try_write(&bytes, fds)? } else { 0 };
         if written < bytes.len() {
             let unsent = if written == 0 { fds } else { &[] };
             let fds = unsent.iter().map(|fd| fd.try_clone_to_owned()).collect::<Result<_, _>>()?;
@@ -93,7 +96,9 @@ impl Client {
 impl Server {
     /// Queues a frame. A client that cannot take it is closed, but never inside this call.
     pub fn send<T: Serialize + ?Sized>(&mut self, id: ClientId, message: &T, fds: &[BorrowedFd]) {
-        let Some(client) = self.clients.get_mut(&id).filter(|client| !client.broken) else { return };
+        let Some(client) = self.clients.get_mut(&id).filter(|client| !client.broken) else {
+            return;
+        };
         let was_idle = client.queue.is_empty();
         let mut result = encode(message).and_then(|bytes| client.push(bytes, fds));
         if result.is_ok() && was_idle && !client.queue.is_empty() {

@@ -55,7 +55,8 @@ impl Runs {
 
     fn begin(&mut self, caller: Caller) -> u32 {
         *self.owners.entry(caller.id).or_insert_with(|| {
-            let parent = if self.open.contains_key(&caller.run) { caller.run } else { WHOLE_FABRIC };
+            let parent =
+                if self.open.contains_key(&caller.run) { caller.run } else { WHOLE_FABRIC };
             self.last += 1;
             self.open.insert(self.last, Run { parent, ..Run::default() });
             self.last

@@ -52,7 +52,8 @@ impl Server {
                 Ok(socket) => self.check_and_admit(socket),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::MFILE) if self.listener.spare.take().is_some() => {
-                    let refused = self.listener.accept().map(|s| turn_away(s, out_of_descriptors()));
+                    let refused =
+                        self.listener.accept().map(|s| turn_away(s, out_of_descriptors()));
                     self.listener.spare = self.listener.socket.try_clone().ok();
                     if refused.is_err() {
                         return;

@@ -58,8 +58,12 @@ impl Nodes {
         let adapters = topology.hosts.iter().flat_map(|host| &host.adapters);
         let ports = adapters.map(|id| u32::from(topology.node(*id).port_count())).sum();
         let subnet = Subnet::reserve(ports)?;
-        let mut nodes =
-            Self { hosts: Vec::new(), interfaces: Vec::new(), by_port: FxHashMap::default(), subnet };
+        let mut nodes = Self {
+            hosts: Vec::new(),
+            interfaces: Vec::new(),
+            by_port: FxHashMap::default(),
+            subnet,
+        };
         for host in &topology.hosts {
             let first = nodes.interfaces.len();
             let mut devices = Vec::new();
@@ -162,7 +166,9 @@ impl Subnet {
         };
         for base in (FIRST_ADDRESS..=END_ADDRESS - size).step_by(size as usize) {
             match (base..base + size).step_by(BLOCK as usize).map(claim).collect() {
-                Ok(_claims) => return Ok(Self { base, prefix_length: 32 - size.ilog2() as u8, _claims }),
+                Ok(_claims) => {
+                    return Ok(Self { base, prefix_length: 32 - size.ilog2() as u8, _claims });
+                }
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
                 Err(error) => return Err(error),
             }

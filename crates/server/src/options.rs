@@ -116,7 +116,8 @@ impl Options {
     /// Checks that a fabric that [describes](Self::describe) itself so has each option given here.
     pub fn check_against(&self, description: &str) -> Result<(), Mismatch> {
         let fabric: Value = serde_json::from_str(description).unwrap_or_default();
-        let Some((name, asked)) = self.given().into_iter().find(|(name, it)| fabric[name] != *it) else {
+        let Some((name, asked)) = self.given().into_iter().find(|(name, it)| fabric[name] != *it)
+        else {
             return Ok(());
         };
         let actual = fabric.get(&name).cloned().unwrap_or_else(|| "unset".into());

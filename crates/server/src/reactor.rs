@@ -77,7 +77,8 @@ impl Reactor {
 
     /// Sleeps until a descriptor is ready, a timer is due or `deadline` has come.
     pub(crate) fn wait(&mut self, deadline: Option<Instant>) -> io::Result<Vec<Watch>> {
-        let first = self.timers.keys().next().map(|timer| timer.0).into_iter().chain(deadline).min();
+        let first =
+            self.timers.keys().next().map(|timer| timer.0).into_iter().chain(deadline).min();
         let timeout = first.map(|when| when.saturating_duration_since(Instant::now()));
         match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Vec::new()),

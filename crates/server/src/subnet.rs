@@ -41,7 +41,10 @@ pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
     let mut fabric = Fabric::new(topology, settings, Instant::now());
     if options.link() != Link::Ib {
         for it in nodes.all_interfaces() {
-            fabric.set_interface(it.id, Interface { mac: it.mac(), ip: it.address.into(), index: it.index });
+            fabric.set_interface(
+                it.id,
+                Interface { mac: it.mac(), ip: it.address.into(), index: it.index },
+            );
         }
     }
     Ok((fabric, nodes))
@@ -58,7 +61,9 @@ impl Server {
             match event {
                 Event::RoutesChanged => self.verbs.board.advance(),
                 Event::Port(port, event) => self.announce(port, event),
-                Event::Datagram { port, qpn, from, payload } => self.deliver_datagram(port, qpn, from, payload),
+                Event::Datagram { port, qpn, from, payload } => {
+                    self.deliver_datagram(port, qpn, from, payload)
+                }
             }
         }
     }

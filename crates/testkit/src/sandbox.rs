@@ -189,7 +189,8 @@ impl Sandbox {
         let pid = Pid::from_child(&child);
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).unwrap();
         let timeout = Timespec::try_from(self.timeout).unwrap();
-        let ended = retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&timeout)));
+        let ended =
+            retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&timeout)));
         // The child is not yet reaped, so its number still names our own group.
         let _ = kill_process_group(pid, Signal::KILL);
         let outcome = Outcome {
@@ -210,7 +211,10 @@ impl Sandbox {
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr()).unwrap().port()
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .and_then(|socket| socket.local_addr())
+        .unwrap()
+        .port()
 }
 
 fn build(command: &mut Command) {

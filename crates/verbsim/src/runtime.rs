@@ -27,7 +27,10 @@ pub struct RuntimeDirectory {
 
 impl RuntimeDirectory {
     /// Makes a directory in the first place where `fill` succeeds. No name makes a private one.
-    pub fn create(name: Option<&str>, fill: impl Fn(&Path) -> io::Result<()>) -> anyhow::Result<Self> {
+    pub fn create(
+        name: Option<&str>,
+        fill: impl Fn(&Path) -> io::Result<()>,
+    ) -> anyhow::Result<Self> {
         let roots = roots();
         roots.iter().for_each(|root| sweep(root));
         if let Some(name) = name.filter(|name| find(name).is_some()) {
@@ -108,7 +111,8 @@ fn roots() -> Vec<PathBuf> {
     };
     let mut roots = Vec::new();
     for place in places.into_iter().flatten().filter(|place| place.is_absolute()) {
-        let root = place.canonicalize().unwrap_or(place).join(format!("verbsim-{}", geteuid().as_raw()));
+        let root =
+            place.canonicalize().unwrap_or(place).join(format!("verbsim-{}", geteuid().as_raw()));
         if !roots.contains(&root) {
             roots.push(root);
         }

@@ -97,7 +97,12 @@ fn let_go(inherited: &[RawFd]) -> io::Result<()> {
 
 /// Those above stderr.
 fn open_descriptors() -> Vec<RawFd> {
-    let listed: Vec<_> = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let listed: Vec<_> = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     // The listing's own descriptor has closed by now.
     let open = listed.iter().filter(|path| path.is_symlink());
     open.filter_map(|path| path.file_name()?.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect()

@@ -12,7 +12,8 @@ pub fn explain(error: clap::Error) -> anyhow::Result<ExitCode> {
     }
     let text = error.to_string();
     let paragraphs = text.trim_start_matches("error: ").split("\n\n");
-    let facts = paragraphs.take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more"));
+    let facts =
+        paragraphs.take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more"));
     let facts = facts.map(|fact| {
         // The advice to pass a mistyped flag after `--` is never what the user wants.
         let lines = fact.lines().map(str::trim).filter(|line| !line.starts_with("tip: to pass"));

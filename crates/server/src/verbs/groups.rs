@@ -35,7 +35,9 @@ impl Groups {
 
     fn remove(&mut self, group: Group, process: ProcessId, qpn: Qpn) {
         let Some(members) = self.members.get_mut(&group) else { return };
-        let Some(at) = members.iter().position(|it| (it.process, it.qpn) == (process, qpn)) else { return };
+        let Some(at) = members.iter().position(|it| (it.process, it.qpn) == (process, qpn)) else {
+            return;
+        };
         let adapter = members.remove(at).port.node;
         if members.is_empty() {
             self.members.remove(&group);
@@ -75,7 +77,9 @@ impl Server {
         }
         let fellows = groups.on_adapter(group, member.port.node);
         let count = groups.counts.entry(member.port.node).or_default();
-        let full = |name, limit| Err(Refusal::new(Errno::NOMEM, format!("the device has reached its {name}, {limit}")));
+        let full = |name, limit| {
+            Err(Refusal::new(Errno::NOMEM, format!("the device has reached its {name}, {limit}")))
+        };
         if fellows == 0 && *count >= limits.max_mcast_groups {
             return full("max_mcast_grp", limits.max_mcast_groups);
         }
@@ -89,11 +93,17 @@ impl Server {
         Ok(())
     }
 
-    pub(super) fn leave_group(&mut self, process: ProcessId, qpn: Qpn, group: Group) -> Result<(), Refusal> {
+    pub(super) fn leave_group(
+        &mut self,
+        process: ProcessId,
+        qpn: Qpn,
+        group: Group,
+    ) -> Result<(), Refusal> {
         let group = self.group(group);
         let groups = &mut self.verbs.groups;
         let joined = groups.joined.get_mut(&(process, qpn)).filter(|it| it.contains(&group));
-        let stranger = || Refusal::new(Errno::INVAL, format!("QP {qpn} is not attached to {}", group.0));
+        let stranger =
+            || Refusal::new(Errno::INVAL, format!("QP {qpn} is not attached to {}", group.0));
         joined.ok_or_else(stranger)?.retain(|it| *it != group);
         groups.remove(group, process, qpn);
         self.verbs.board.advance();

@@ -113,7 +113,9 @@ impl Server {
             Request::Destroy { device, kind, number } => {
                 self.destroy_object(id, (device, kind, number))?;
             }
-            Request::JoinGroup { port, qpn, gid, lid } => self.join_group(id, port, qpn, (gid, lid))?,
+            Request::JoinGroup { port, qpn, gid, lid } => {
+                self.join_group(id, port, qpn, (gid, lid))?
+            }
             Request::LeaveGroup { qpn, gid, lid, .. } => self.leave_group(id, qpn, (gid, lid))?,
             Request::Send(datagram) => self.send_to_management(node, datagram)?,
             Request::Devices | Request::QueryPort(_) | Request::Attach => {}
@@ -124,7 +126,8 @@ impl Server {
     fn query_port(&self, node: usize, port: PortRef) -> Result<Reply, Refusal> {
         let id = self.port_id(node, port)?;
         let mut info = self.fabric.port_info(id);
-        let dropped = |counter| u32::try_from(self.adapter_counter(id, counter)).unwrap_or(u32::MAX);
+        let dropped =
+            |counter| u32::try_from(self.adapter_counter(id, counter)).unwrap_or(u32::MAX);
         info.bad_pkeys = info.bad_pkeys.saturating_add(dropped(Counter::BadPkeys));
         info.bad_qkeys = info.bad_qkeys.saturating_add(dropped(Counter::BadQkeys));
         Ok(Reply::Port(info))

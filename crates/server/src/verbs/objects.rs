@@ -77,12 +77,14 @@ impl Server {
         }
         if weight(&resource) > limit - inventory.used {
             let (device, used) = (&info.name, inventory.used);
-            let cause = format!("{name} is {limit} on {device}, and the node's processes use {used}");
+            let cause =
+                format!("{name} is {limit} on {device}, and the node's processes use {used}");
             return Err(Refusal::new(Errno::NOMEM, cause));
         }
         let number = if let Resource::Qp { slot, .. } = resource {
             let full = || Refusal::new(Errno::NOMEM, "the node has no queue pair numbers left");
-            let qpn = process.pool.next(&mut verbs.blocks, (node, id), &process.qps).ok_or_else(full)?;
+            let qpn =
+                process.pool.next(&mut verbs.blocks, (node, id), &process.qps).ok_or_else(full)?;
             process.qps.insert(qpn, QueuePair { device, slot, sought: false });
             if verbs.missed.remove(&node) {
                 verbs.board.advance();

@@ -53,7 +53,8 @@ pub struct Process {
 impl Process {
     pub fn totals(&self) -> Totals {
         let totals = &self.table.totals;
-        let (messages, bytes, errors) = (totals.messages.get(), totals.bytes.get(), totals.errors.get());
+        let (messages, bytes, errors) =
+            (totals.messages.get(), totals.bytes.get(), totals.errors.get());
         Totals { processes: 1, messages, bytes, errors }
     }
 }
@@ -77,19 +78,24 @@ impl Server {
             return Err(out_of_descriptors());
         }
         if self.verbs.by_client.contains_key(&caller.id) || !(3..=4).contains(&frame.fds.len()) {
-            return Err(Refusal::new(Errno::INVAL, "a process attaches once, with its descriptors"));
+            return Err(Refusal::new(
+                Errno::INVAL,
+                "a process attaches once, with its descriptors",
+            ));
         }
         let mut handles = frame.fds;
         let notices = handles.remove(2);
         let table = Shared::open(&handles[0]).map_err(|error| cannot("map the table", error))?;
-        let board = self.verbs.board_file.try_clone().map_err(|error| cannot("share the board", error))?;
+        let board =
+            self.verbs.board_file.try_clone().map_err(|error| cannot("share the board", error))?;
         let pid = Pid::from_raw(caller.pid as i32);
         let pidfd = match pid.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
             Some(Err(Errno::MFILE)) => return Err(out_of_descriptors()),
             // An old kernel or a sandbox may have no pidfd.
             opened => opened.and_then(Result::ok),
         };
-        let notices = self.adopt(notices, caller).map_err(|error| cannot("watch a socket", error))?;
+        let notices =
+            self.adopt(notices, caller).map_err(|error| cannot("watch a socket", error))?;
         let death = pidfd.and_then(|pidfd| {
             let died = |server: &mut Self, key| server.close(ClientId(key));
             let watch = self.reactor.watch(&pidfd, Interest::READABLE, died, caller.id.0).ok()?;
@@ -135,7 +141,11 @@ impl Server {
     }
 
     /// What `holder` needs in order to exchange packets with `id`.
-    fn calling_card(&mut self, id: ProcessId, holder: ProcessId) -> Result<(Peer, Vec<OwnedFd>), Refusal> {
+    fn calling_card(
+        &mut self,
+        id: ProcessId,
+        holder: ProcessId,
+    ) -> Result<(Peer, Vec<OwnedFd>), Refusal> {
         let ended = || Refusal::new(Errno::SRCH, "the peer's process has ended");
         let process = self.verbs.processes.get(&id).ok_or_else(ended)?;
         let channel = match self.verbs.channels.entry(pair(id, holder)) {

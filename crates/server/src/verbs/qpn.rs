@@ -17,7 +17,9 @@ const BLOCKS: u32 = (Qpn::MULTICAST.0 >> BLOCK_BITS) - 1;
 pub enum Owner {
     Live(ProcessId),
     /// Remembered until the block is used again, to say where a peer went.
-    Ended { pid: u32 },
+    Ended {
+        pid: u32,
+    },
 }
 
 #[derive(Default)]
@@ -33,7 +35,8 @@ impl Blocks {
 
     fn take(&mut self, node: usize, process: ProcessId) -> Option<u32> {
         let mut candidates = (0..BLOCKS).map(|step| (self.last + step) % BLOCKS + 1);
-        self.last = candidates.find(|b| !matches!(self.owners.get(&(node, *b)), Some(Owner::Live(_))))?;
+        self.last =
+            candidates.find(|b| !matches!(self.owners.get(&(node, *b)), Some(Owner::Live(_))))?;
         self.owners.insert((node, self.last), Owner::Live(process));
         Some(self.last)
     }
@@ -78,7 +81,8 @@ mod tests {
 
     #[test]
     fn numbers_are_unique_and_lead_to_their_process() {
-        let (mut blocks, mut pool, mut used) = (Blocks::default(), Pool::default(), FxHashMap::default());
+        let (mut blocks, mut pool, mut used) =
+            (Blocks::default(), Pool::default(), FxHashMap::default());
         for _ in 0..10_000 {
             let qpn = pool.next(&mut blocks, (0, ProcessId(1)), &used).unwrap();
             assert_eq!(used.insert(qpn, ()), None);

@@ -19,7 +19,12 @@ const DATAGRAM_BACKLOG: usize = 1 << 20;
 
 impl Server {
     /// The process that has a queue pair on one of a node's devices.
-    pub fn find_qp(&self, node: usize, device: u8, qpn: Qpn) -> Result<(&Process, QueuePair), NoRoute> {
+    pub fn find_qp(
+        &self,
+        node: usize,
+        device: u8,
+        qpn: Qpn,
+    ) -> Result<(&Process, QueuePair), NoRoute> {
         let name = || self.nodes.name(node).to_owned();
         let process = match self.verbs.blocks.owner(node, qpn) {
             Some(Owner::Ended { pid }) => return Err(NoRoute::PeerGone { node: name(), qpn, pid }),
@@ -27,12 +32,20 @@ impl Server {
             None => None,
         };
         let found = process.and_then(|process| Some((process, *process.qps.get(&qpn)?)));
-        found.filter(|(_, qp)| qp.device == device).ok_or_else(|| NoRoute::UnknownQp { node: name(), qpn })
+        found
+            .filter(|(_, qp)| qp.device == device)
+            .ok_or_else(|| NoRoute::UnknownQp { node: name(), qpn })
     }
 
-    pub(super) fn resolve(&mut self, node: usize, id: ProcessId, to: Destination) -> Result<Route, Refusal> {
+    pub(super) fn resolve(
+        &mut self,
+        node: usize,
+        id: ProcessId,
+        to: Destination,
+    ) -> Result<Route, Refusal> {
         let from = self.port_id(node, to.from)?;
-        let heading = Heading { lid: to.lid, gid: to.gid, service_level: to.service_level, pkey: to.pkey };
+        let heading =
+            Heading { lid: to.lid, gid: to.gid, service_level: to.service_level, pkey: to.pkey };
         let is_multicast = match self.options.link() {
             Link::Ib => to.lid.is_multicast(),
             _ => to.gid.is_some_and(Gid::is_multicast),
@@ -43,7 +56,8 @@ impl Server {
         if to.qpn == Qpn::GSI {
             return Ok(Route::Management);
         }
-        let target = self.fabric.resolve(from, heading).and_then(|path| self.target(id, path, to.qpn));
+        let target =
+            self.fabric.resolve(from, heading).and_then(|path| self.target(id, path, to.qpn));
         Ok(target.map_or_else(Route::Unreachable, |target| Route::Local(vec![target])))
     }
 
@@ -71,14 +85,20 @@ impl Server {
         let (node, port) = (interface.node, interface.port);
         let found = self.find_qp(node, port.device, qpn).map(|(process, qp)| (process.id, qp.slot));
         let (process, slot) = found.inspect_err(|_| _ = self.verbs.missed.insert(node))?;
-        if let Some(qp) = self.verbs.processes.get_mut(&process).and_then(|it| it.qps.get_mut(&qpn)) {
+        if let Some(qp) = self.verbs.processes.get_mut(&process).and_then(|it| it.qps.get_mut(&qpn))
+        {
             qp.sought = true;
         }
-        let flow = self.verbs.processes.get_mut(&sender).map_or(0, |sender| sender.flows.index(path));
+        let flow =
+            self.verbs.processes.get_mut(&sender).map_or(0, |sender| sender.flows.index(path));
         Ok(Target { process, slot, qpn, port, flow })
     }
 
-    pub(super) fn send_to_management(&mut self, node: usize, datagram: Datagram) -> Result<(), Refusal> {
+    pub(super) fn send_to_management(
+        &mut self,
+        node: usize,
+        datagram: Datagram,
+    ) -> Result<(), Refusal> {
         let port = self.port_id(node, datagram.port)?;
         let to = Address {
             gid: datagram.remote_gid,
@@ -92,9 +112,17 @@ impl Server {
         Ok(())
     }
 
-    pub(crate) fn deliver_datagram(&mut self, port: PortId, qpn: Qpn, from: Address, payload: Vec<u8>) {
+    pub(crate) fn deliver_datagram(
+        &mut self,
+        port: PortId,
+        qpn: Qpn,
+        from: Address,
+        payload: Vec<u8>,
+    ) {
         let Some(interface) = self.nodes.by_port(port) else { return };
-        let Ok((process, _)) = self.find_qp(interface.node, interface.port.device, qpn) else { return };
+        let Ok((process, _)) = self.find_qp(interface.node, interface.port.device, qpn) else {
+            return;
+        };
         if self.backlog(process.notices) < DATAGRAM_BACKLOG {
             let datagram = Datagram {
                 port: interface.port,

@@ -41,7 +41,12 @@ impl Flows {
     fn fold(&mut self, table: &Table, fabric: &mut Fabric) {
         for (index, Flow { path, folded }) in (0..).zip(&mut self.flows) {
             let record = table.flow(index);
-            let tallies = [&record.sent_packets, &record.sent_bytes, &record.returned_packets, &record.returned_bytes];
+            let tallies = [
+                &record.sent_packets,
+                &record.sent_bytes,
+                &record.returned_packets,
+                &record.returned_bytes,
+            ];
             let now = tallies.map(|tally| tally.get());
             let news: [u64; 4] = std::array::from_fn(|at| now[at].wrapping_sub(folded[at]));
             *folded = now;
@@ -77,7 +82,9 @@ impl Server {
         let port = interface.port;
         let there = self.verbs.processes().filter(|process| process.caller.node == interface.node);
         let retired = self.verbs.retired.get(&id).map_or(0, |counts| counts[counter as usize]);
-        there.map(|it| it.table.counter(port.device, port.port, counter).get()).fold(retired, u64::wrapping_add)
+        there
+            .map(|it| it.table.counter(port.device, port.port, counter).get())
+            .fold(retired, u64::wrapping_add)
     }
 
     /// Keeps the counts of a process whose table is about to go.
@@ -87,7 +94,8 @@ impl Server {
         for interface in self.nodes.interfaces(process.caller.node) {
             let retired = self.verbs.retired.entry(interface.id).or_insert([0; Counter::ALL.len()]);
             for (sum, &counter) in retired.iter_mut().zip(Counter::ALL) {
-                let count = process.table.counter(interface.port.device, interface.port.port, counter);
+                let count =
+                    process.table.counter(interface.port.device, interface.port.port, counter);
                 *sum = sum.wrapping_add(count.get());
             }
         }

@@ -48,7 +48,9 @@ pub fn replace_with(mut command: Command) -> ExitCode {
     }
     let error = command.exec();
     match error.kind() {
-        ErrorKind::NotFound if file.is_some() => say(format_args!("{program:?}: its interpreter was not found")),
+        ErrorKind::NotFound if file.is_some() => {
+            say(format_args!("{program:?}: its interpreter was not found"))
+        }
         ErrorKind::NotFound => say(format_args!("{program:?}: command not found")),
         _ => say(format_args!("{program:?}: {error}")),
     }

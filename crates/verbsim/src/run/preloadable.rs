@@ -25,7 +25,9 @@ pub fn resolve(program: &OsStr) -> Option<PathBuf> {
 
 /// What stands in the way, as the rest of a sentence about the program.
 pub fn obstacle(program: &Path) -> Option<String> {
-    let Some(interpreter) = interpreter(program) else { return binary_obstacle(program).map(Into::into) };
+    let Some(interpreter) = interpreter(program) else {
+        return binary_obstacle(program).map(Into::into);
+    };
     Some(format!("is run by {interpreter:?}, which {}", binary_obstacle(&interpreter)?))
 }
 

@@ -64,7 +64,8 @@ impl Child {
         let caught: SigSet = Signal::iterator().collect();
         let before = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let blocked = before.iter().fold(0u64, |mask, signal| mask | 1 << signal as u32);
-        let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let signals =
+            SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let null = File::options().read(true).write(true).open("/dev/null");
         let child = Command::new(own_path()?)
             .args(["child", &process::id().to_string(), &blocked.to_string(), "--"])
@@ -95,7 +96,9 @@ impl Child {
                 None => idle(self.signals.as_fd())?,
                 Some((_, status)) => match status.stopping_signal() {
                     None => return Ok(ExitStatus::from_raw(status.as_raw())),
-                    Some(signal @ (SIGTSTP | SIGTTIN | SIGTTOU)) => emulate_default_handler(signal)?,
+                    Some(signal @ (SIGTSTP | SIGTTIN | SIGTTOU)) => {
+                        emulate_default_handler(signal)?
+                    }
                     // SIGSTOP is aimed at the command alone, and its fabric must keep serving.
                     Some(_) => {}
                 },
@@ -109,8 +112,11 @@ impl Child {
         // hears of a hang-up.
         let has_it_too = signal.ssi_code == SI_KERNEL
             && !(number == SIGHUP && sys::getsid(None) == Ok(sys::getpid()));
-        let is_ours = number == SIGCHLD || sender == Some(sys::getpid()) || sender == Some(self.pid);
-        if let Some(signal) = sys::Signal::from_named_raw(number).filter(|_| !has_it_too && !is_ours) {
+        let is_ours =
+            number == SIGCHLD || sender == Some(sys::getpid()) || sender == Some(self.pid);
+        if let Some(signal) =
+            sys::Signal::from_named_raw(number).filter(|_| !has_it_too && !is_ours)
+        {
             let _ = sys::kill_process(self.pid, signal);
         }
     }
@@ -129,7 +135,9 @@ pub fn sleep_until(readable: BorrowedFd) -> io::Result<()> {
 
 /// Gives the same exit status, or dies of the same signal.
 pub fn end_like(status: ExitStatus) -> ExitCode {
-    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    let Some(signal) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or(1) as u8);
+    };
     // A core file of ours would overwrite the command's. A container's first process cannot
     // signal itself.
     let _ = sys::set_dumpable_behavior(DumpableBehavior::NotDumpable);
