@@ -10,11 +10,12 @@ pub mod hidden;
 pub mod hosts;
 pub mod message;
 pub mod nldev;
+pub mod observe;
 pub mod resource;
 pub mod route;
 pub mod session;
-pub mod wire;
 pub mod sysfs;
+pub mod wire;
 
 pub use connection::{Connection, Frame};
 pub use session::{Membership, Service};

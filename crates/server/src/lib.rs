@@ -8,6 +8,7 @@ mod config;
 mod control;
 mod listener;
 pub mod nodes;
+mod observe;
 pub mod options;
 pub mod profile;
 pub mod reactor;
@@ -46,6 +47,7 @@ pub struct Server {
     pub nodes: Nodes,
     pub runs: Runs,
     pub verbs: Verbs,
+    observer: observe::Observer,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
@@ -68,6 +70,7 @@ impl Server {
             nodes,
             runs: Runs::default(),
             verbs: Verbs::new()?,
+            observer: observe::Observer::default(),
             listener,
             clients: FxHashMap::default(),
             last_client: 0,
@@ -106,6 +109,9 @@ impl Server {
         match caller.service {
             Service::Verbs => self.verbs_request(caller, frame),
             Service::Control => self.control_request(caller, frame),
+            Service::Sysfs => self.sysfs_request(caller, frame),
+            Service::Nldev => self.nldev_request(caller, frame),
+            Service::Observe => self.observe_request(caller, frame),
             _ => Err(Errno::OPNOTSUPP.into()),
         }
     }

@@ -3,8 +3,13 @@
 mod host;
 mod library;
 mod locate;
+mod output;
+mod res;
 mod run;
 mod runtime;
+mod stat;
+mod sysfs;
+mod top;
 mod up;
 mod usage;
 
@@ -27,6 +32,14 @@ enum Command {
     Up(up::UpArgs),
     /// End a fabric that `up` started
     Down(up::DownArgs),
+    /// List queue pairs and other RDMA objects, with their owners
+    Res(res::Args),
+    /// Print the counters of every port and process
+    Stat(stat::Args),
+    /// Watch rates, errors and the busiest queue pairs
+    Top(top::Args),
+    /// Print a directory that holds a node's sysfs, kept fresh
+    Sysfs(sysfs::Args),
     #[command(hide = true)]
     Child(run::supervise::ChildArgs),
 }
@@ -44,6 +57,10 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::main(args),
         Command::Up(args) => up::up(args),
         Command::Down(args) => up::down(args),
+        Command::Res(args) => res::main(args),
+        Command::Stat(args) => stat::main(args),
+        Command::Top(args) => top::main(args),
+        Command::Sysfs(args) => sysfs::main(args),
         Command::Child(args) => run::supervise::child_main(args),
     }
 }

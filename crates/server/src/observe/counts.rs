@@ -1,0 +1,68 @@
+//! A port's counters, under their names in sysfs.
+
+use verbsim_fabric::counters::{ErrorCounter, TrafficCounter};
+use verbsim_fabric::topology::PortId;
+use verbsim_inspect::view::{Count, HARDWARE_COUNTERS};
+use verbsim_shm::table::Counter;
+
+use crate::Server;
+
+const TRAFFIC: [(&str, TrafficCounter); 8] = [
+    ("port_xmit_data", TrafficCounter::XmitData),
+    ("port_rcv_data", TrafficCounter::RcvData),
+    ("port_xmit_packets", TrafficCounter::XmitPackets),
+    ("port_rcv_packets", TrafficCounter::RcvPackets),
+    ("unicast_xmit_packets", TrafficCounter::UnicastXmitPackets),
+    ("unicast_rcv_packets", TrafficCounter::UnicastRcvPackets),
+    ("multicast_xmit_packets", TrafficCounter::MulticastXmitPackets),
+    ("multicast_rcv_packets", TrafficCounter::MulticastRcvPackets),
+];
+
+/// Those with no counter behind them are events of the physical layer, which never happen here.
+const ERRORS: [(&str, Option<ErrorCounter>); 13] = [
+    ("link_downed", Some(ErrorCounter::LinkDowned)),
+    ("port_rcv_errors", Some(ErrorCounter::RcvErrors)),
+    ("port_rcv_switch_relay_errors", Some(ErrorCounter::RcvSwitchRelayErrors)),
+    ("port_xmit_discards", Some(ErrorCounter::XmitDiscards)),
+    ("port_xmit_constraint_errors", Some(ErrorCounter::XmitConstraintErrors)),
+    ("port_rcv_constraint_errors", Some(ErrorCounter::RcvConstraintErrors)),
+    ("VL15_dropped", Some(ErrorCounter::Vl15Dropped)),
+    ("symbol_error", None),
+    ("link_error_recovery", None),
+    ("port_rcv_remote_physical_errors", None),
+    ("local_link_integrity_errors", None),
+    ("excessive_buffer_overrun_errors", None),
+    ("port_xmit_wait", None),
+];
+
+impl Server {
+    pub(super) fn counts(&self, id: PortId) -> Vec<Count> {
+        let port = self.fabric.port(id);
+        let standard = |(name, value)| Count { group: "counters", name, value };
+        let hardware = |(name, value)| Count { group: HARDWARE_COUNTERS, name, value };
+        let traffic = TRAFFIC.map(|(name, counter)| (name, port.traffic(counter)));
+        let packets = [
+            ("sent_pkts", port.traffic(TrafficCounter::XmitPackets)),
+            ("rcvd_pkts", port.traffic(TrafficCounter::RcvPackets)),
+        ];
+        let adapter = Counter::ALL.iter().map(|&it| (it.name(), self.adapter_counter(id, it)));
+        let counts = traffic.into_iter().chain(self.link_errors(id)).map(standard);
+        counts.chain(packets.into_iter().chain(adapter).map(hardware)).collect()
+    }
+
+    /// The counts of things that went wrong, without those that are zero.
+    pub(super) fn errors(&self, id: PortId) -> Vec<(String, u64)> {
+        use Counter::{Atomics, Reads, Receives, Sends, Writes};
+        let adapter = Counter::ALL.iter();
+        let adapter =
+            adapter.filter(|it| !matches!(it, Sends | Receives | Writes | Reads | Atomics));
+        let adapter = adapter.map(|&it| (it.name(), self.adapter_counter(id, it)));
+        let all = self.link_errors(id).into_iter().chain(adapter);
+        all.filter(|(_, count)| *count != 0).map(|(name, count)| (name.into(), count)).collect()
+    }
+
+    fn link_errors(&self, id: PortId) -> [(&'static str, u64); ERRORS.len()] {
+        let port = self.fabric.port(id);
+        ERRORS.map(|(name, counter)| (name, counter.map_or(0, |it| port.errors(it).into())))
+    }
+}

@@ -1,0 +1,54 @@
+//! The services that show what is in a fabric: sysfs, RDMA netlink, and the counters of `stat`.
+
+mod counts;
+mod nldev;
+mod objects;
+mod snapshot;
+mod sysfs;
+mod view;
+
+use std::fmt;
+use std::io::{self, Write};
+
+use rustix::io::Errno;
+use verbsim_inspect::res::printable;
+use verbsim_ipc::Frame;
+use verbsim_ipc::message::Refusal;
+use verbsim_ipc::observe::Request;
+
+use crate::{Caller, Server};
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    netlink: nldev::Sockets,
+    trees: sysfs::Trees,
+}
+
+impl Server {
+    pub(crate) fn observe_request(&mut self, caller: Caller, frame: Frame) -> io::Result<()> {
+        match frame.decode()? {
+            Request::Nodes => {
+                let names = (0..self.nodes.count()).map(|node| self.nodes.name(node).to_owned());
+                self.send(caller.id, &names.collect::<Vec<_>>(), &[]);
+            }
+            Request::Snapshot { qps } => {
+                self.fold_traffic();
+                self.send(caller.id, &self.snapshot(qps), &[]);
+            }
+            Request::WatchSysfs => {
+                let reply = match self.watch_sysfs(caller.node) {
+                    Ok(()) => Ok(self.nodes.name(caller.node).to_owned()),
+                    Err(error) => Err(Refusal::new(Errno::IO, error.to_string())),
+                };
+                self.send(caller.id, &reply, &[]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reports a trouble that no client is in a position to.
+fn warn(message: fmt::Arguments<'_>) {
+    let line = format!("verbsim: {}\n", printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,145 @@
+//! A node's verbs objects. Their live state is read from tables that their owners keep anyway.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+use verbsim_inspect::view::{Detail, Kind, Object, Owner, PeerQp, Qp};
+use verbsim_ipc::adapter::Link;
+use verbsim_ipc::resource::{self, Number, Resource};
+use verbsim_ipc::route::ProcessId;
+use verbsim_shm::table::QpRecord;
+use verbsim_wire::{MigrationState, Psn, QpState, QpType, Qpn};
+
+use super::view::View;
+use crate::Server;
+use crate::verbs::Process;
+
+impl View<'_> {
+    /// In no particular order.
+    pub(super) fn list(&self, device: u8, kind: Kind) -> Vec<Object> {
+        let (wanted, mut objects) = match kind {
+            Kind::CmId => return Vec::new(),
+            Kind::Qp => (resource::Kind::Qp, self.management_qps(device)),
+            Kind::Pd => (resource::Kind::Pd, Vec::new()),
+            Kind::Cq => (resource::Kind::Cq, Vec::new()),
+            Kind::Mr => (resource::Kind::Mr, Vec::new()),
+            Kind::Srq => (resource::Kind::Srq, Vec::new()),
+            Kind::Context => (resource::Kind::Context, Vec::new()),
+        };
+        for process in self.server.verbs.processes().filter(|it| it.caller.node == self.node) {
+            let on_device = || process.resources.iter().filter(|(key, _)| key.0 == device);
+            let mut users: FxHashMap<Number, Vec<u32>> = FxHashMap::default();
+            for ((_, _, user), resource) in on_device() {
+                for used in uses(resource, kind).into_iter().flatten() {
+                    users.entry(used).or_default().push(user.0);
+                }
+            }
+            let listed = on_device().filter(|(key, _)| key.1 == wanted);
+            objects.extend(listed.filter_map(|((_, _, number), resource)| {
+                self.describe(process, *number, resource, users.remove(number).unwrap_or_default())
+            }));
+        }
+        objects
+    }
+
+    /// QP 0 and QP 1, which the fabric serves in the kernel's place.
+    fn management_qps(&self, device: u8) -> Vec<Object> {
+        let kinds: &[_] = match self.server.options.link() {
+            Link::Ib => &[(Qpn::SMI, QpType::Smi), (Qpn::GSI, QpType::Gsi)],
+            Link::Roce => &[(Qpn::GSI, QpType::Gsi)],
+            Link::Iwarp => &[],
+        };
+        let qp = |port, &(qpn, kind): &(Qpn, QpType)| Object {
+            number: qpn.0,
+            owner: Owner::Kernel("ib_core"),
+            port: Some(port),
+            detail: Detail::Qp(Qp {
+                kind,
+                state: QpState::Rts,
+                migration: MigrationState::Migrated,
+                remote_qpn: 0,
+                rq_psn: 0,
+                sq_psn: 0,
+                pd: None,
+                peer: None,
+            }),
+        };
+        let ports = self.server.nodes.devices(self.node)[usize::from(device)].ports;
+        (1..=ports).flat_map(|port| kinds.iter().map(move |kind| qp(port, kind))).collect()
+    }
+
+    /// `users` are the numbers of the objects that depend on this one.
+    fn describe(
+        &self,
+        process: &Process,
+        number: Number,
+        resource: &Resource,
+        mut users: Vec<u32>,
+    ) -> Option<Object> {
+        let mut port = None;
+        let detail = match *resource {
+            Resource::Context => Detail::Context,
+            Resource::Pd { context } => {
+                Detail::Pd { context: Some(context.0), users: users.len() as u64 }
+            }
+            Resource::Cq { context, entries } => {
+                Detail::Cq { context: Some(context.0), entries, users: users.len() as u64 }
+            }
+            Resource::Mr { pd, lkey, rkey, length, .. } => {
+                Detail::Mr { pd: pd.0, lkey: lkey.0, rkey: rkey.0, length }
+            }
+            Resource::Srq { pd, cq } => {
+                users.sort_unstable();
+                Detail::Srq { pd: pd.0, cq: cq.map(|cq| cq.0), qps: users }
+            }
+            Resource::Qp { kind, slot, pd, .. } => {
+                let record = process.table.qp(slot);
+                port = Some(record.port.load(Relaxed) as u8).filter(|port| *port != 0);
+                let peer = self.server.far_end(record).map(|(process, record)| PeerQp {
+                    node: self.server.nodes.name(process.caller.node).into(),
+                    pid: process.caller.pid,
+                    state: state(record),
+                });
+                let migration = MigrationState::from_code(record.migration.load(Relaxed));
+                Detail::Qp(Qp {
+                    kind,
+                    state: state(record),
+                    migration: migration.unwrap_or(MigrationState::Migrated),
+                    remote_qpn: record.remote_qpn.load(Relaxed),
+                    rq_psn: Psn::new(record.live.rq_psn.load(Relaxed)).get(),
+                    sq_psn: Psn::new(record.live.sq_psn.load(Relaxed)).get(),
+                    pd: pd.map(|pd| pd.0),
+                    peer,
+                })
+            }
+            _ => return None,
+        };
+        Some(Object { number: number.0, owner: Owner::Process(process.caller.pid), port, detail })
+    }
+}
+
+/// The objects of kind `used` on which `resource` holds a reference.
+fn uses(resource: &Resource, used: Kind) -> [Option<Number>; 2] {
+    use Resource::{Ah, Mr, Mw, Qp, Srq};
+    match (used, resource) {
+        (Kind::Pd, Mr { pd, .. } | Mw { pd } | Srq { pd, .. } | Ah { pd }) => [Some(*pd), None],
+        (Kind::Pd, Qp { pd, .. }) => [*pd, None],
+        (Kind::Cq, Qp { send_cq, recv_cq, .. }) => [*send_cq, *recv_cq],
+        (Kind::Cq, Srq { cq, .. }) => [*cq, None],
+        (Kind::Srq, Qp { srq, .. }) => [*srq, None],
+        _ => [None, None],
+    }
+}
+
+pub(super) fn state(record: &QpRecord) -> QpState {
+    QpState::from_code(record.state.load(Relaxed)).unwrap_or(QpState::Error)
+}
+
+impl Server {
+    /// The queue pair to which `record` is connected, if it still exists.
+    pub(super) fn far_end(&self, record: &QpRecord) -> Option<(&Process, &QpRecord)> {
+        let process = self.verbs.process(ProcessId(record.remote_process.load(Relaxed)))?;
+        let qp = process.qps.get(&Qpn(record.remote_qpn.load(Relaxed)))?;
+        Some((process, process.table.qp(qp.slot)))
+    }
+}

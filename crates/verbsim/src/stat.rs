@@ -1,0 +1,113 @@
+//! `verbsim stat`: the counters of every port and process of a fabric.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde_json::{Map, Value, json};
+use verbsim_inspect::res::process_name;
+use verbsim_inspect::sysfs::state_name;
+use verbsim_ipc::observe::{PortSample, ProcessSample, Request, Snapshot};
+use verbsim_ipc::{Connection, Service};
+
+use crate::locate::FabricArg;
+use crate::output::{self, table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long, short)]
+    json: bool,
+    #[command(flatten)]
+    fabric: FabricArg,
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let snapshot = snapshot(&mut args.fabric.open(Service::Observe)?, false)?;
+    let text = if args.json { to_json(&snapshot).to_string() } else { to_text(&snapshot) };
+    output::finish(writeln!(io::stdout(), "{text}"))
+}
+
+pub fn snapshot(fabric: &mut Connection, qps: bool) -> anyhow::Result<Snapshot> {
+    Ok(fabric.call(&Request::Snapshot { qps }, &[]).context("the fabric has ended")?.0)
+}
+
+/// A port's error counts that are not zero, as `name count` pairs.
+pub fn errors(port: &PortSample) -> String {
+    let pairs: Vec<_> = port.errors.iter().map(|(name, count)| format!("{name} {count}")).collect();
+    if pairs.is_empty() { "-".into() } else { pairs.join(", ") }
+}
+
+fn to_json(snapshot: &Snapshot) -> Value {
+    let port = |port: &PortSample| {
+        let errors = port.errors.iter().map(|(name, count)| (name.clone(), json!(count)));
+        json!({
+            "node": port.node,
+            "ifname": port.device,
+            "port": port.port,
+            "state": state_name(port.state),
+            "tx_bytes": port.traffic.tx_bytes,
+            "tx_packets": port.traffic.tx_packets,
+            "rx_bytes": port.traffic.rx_bytes,
+            "rx_packets": port.traffic.rx_packets,
+            "errors": errors.collect::<Map<_, _>>(),
+        })
+    };
+    let process = |process: &ProcessSample| {
+        json!({
+            "node": process.node,
+            "pid": process.pid,
+            "comm": process_name(process.pid),
+            "qps": process.qps,
+            "messages": process.totals.messages,
+            "bytes": process.totals.bytes,
+            "errors": process.totals.errors,
+        })
+    };
+    json!({
+        "messages": snapshot.totals.messages,
+        "bytes": snapshot.totals.bytes,
+        "errors": snapshot.totals.errors,
+        "ports": snapshot.ports.iter().map(port).collect::<Value>(),
+        "processes": snapshot.processes.iter().map(process).collect::<Value>(),
+    })
+}
+
+fn to_text(snapshot: &Snapshot) -> String {
+    let port = |port: &PortSample| {
+        [
+            port.node.clone(),
+            format!("{}/{}", port.device, port.port),
+            state_name(port.state).into(),
+            port.traffic.tx_bytes.to_string(),
+            port.traffic.tx_packets.to_string(),
+            port.traffic.rx_bytes.to_string(),
+            port.traffic.rx_packets.to_string(),
+            errors(port),
+        ]
+    };
+    let process = |process: &ProcessSample| {
+        [
+            process.node.clone(),
+            process.pid.to_string(),
+            process_name(process.pid),
+            process.qps.to_string(),
+            process.totals.messages.to_string(),
+            process.totals.bytes.to_string(),
+            process.totals.errors.to_string(),
+        ]
+    };
+    let titles =
+        ["NODE", "PORT", "STATE", ">TX BYTES", ">TX PACKETS", ">RX BYTES", ">RX PACKETS", "ERRORS"];
+    let mut parts = vec![table(titles, snapshot.ports.iter().map(port)).join("\n")];
+    if !snapshot.processes.is_empty() {
+        let titles = ["NODE", ">PID", "COMMAND", ">QPS", ">MESSAGES", ">BYTES", ">ERRORS"];
+        parts.push(table(titles, snapshot.processes.iter().map(process)).join("\n"));
+    }
+    let total = snapshot.totals;
+    parts.push(format!(
+        "total: messages {} bytes {} errors {}",
+        total.messages, total.bytes, total.errors
+    ));
+    parts.join("\n\n")
+}
