@@ -3,7 +3,7 @@
 use std::io;
 use std::iter;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use verbsim_ipc::Frame;
 use verbsim_ipc::control::{Description, Reply, Request, Totals};
@@ -17,6 +17,8 @@ pub const WHOLE_FABRIC: u32 = 0;
 #[derive(Default)]
 struct Run {
     parent: u32,
+    /// Its connection has closed. It is kept while a process or a run is still inside it.
+    ended: bool,
     /// The work of processes that have ended, and of the fabric process itself.
     finished: Totals,
 }
@@ -62,15 +64,19 @@ impl Runs {
             self.last
         })
     }
-
-    pub(crate) fn closed(&mut self, caller: Caller) {
-        if let Some(run) = self.owners.remove(&caller.id) {
-            self.open.remove(&run);
-        }
-    }
 }
 
 impl Server {
+    pub(crate) fn control_closed(&mut self, caller: Caller) {
+        let runs = &mut self.runs;
+        let Some(run) = runs.owners.remove(&caller.id) else { return };
+        runs.open.entry(run).and_modify(|run| run.ended = true);
+        let live = runs.open.iter().filter(|(_, run)| !run.ended).map(|(id, _)| *id);
+        let live = live.chain(self.verbs.processes().map(|process| process.caller.run));
+        let needed: FxHashSet<_> = live.flat_map(|run| runs.lineage(run)).collect();
+        runs.open.retain(|run, _| needed.contains(run));
+    }
+
     /// What the processes of a run, and of the runs inside it, have done so far.
     pub fn totals(&self, run: u32) -> Totals {
         let mut totals = self.runs.open.get(&run).unwrap_or(&self.runs.whole).finished;

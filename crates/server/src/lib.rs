@@ -119,7 +119,7 @@ impl Server {
     fn closed(&mut self, caller: Caller) {
         match caller.service {
             Service::Verbs => self.verbs_closed(caller),
-            Service::Control => self.runs.closed(caller),
+            Service::Control => self.control_closed(caller),
             _ => {}
         }
     }
