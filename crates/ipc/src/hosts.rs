@@ -6,7 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::adapter::Link;
 
-/// A call on the hosts service. The reply is an `Option<Host>`.
+/// The most bytes after a frame's Ethernet header and VLAN tags.
+pub const ETHERNET_MTU: u32 = 9000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// The reply is an `Option<Host>`.
+    Find(Lookup),
+    /// What a program sends on the routing socket with this address. The reply is an [`Answer`].
+    Netlink { request: Vec<u8>, port_id: u32 },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub messages: Vec<Vec<u8>>,
+    /// The request names an interface that the kernel does not know, and must not reach it.
+    pub is_whole: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lookup {
     Own,
@@ -36,6 +53,18 @@ pub struct Interface {
 }
 
 impl Interface {
+    pub const QUEUE_LENGTH: u32 = 1000;
+
+    /// Its `IFF_` flags.
+    pub fn flags(&self) -> u32 {
+        let carrier = if self.running { libc::IFF_RUNNING | libc::IFF_LOWER_UP } else { 0 };
+        (libc::IFF_UP | libc::IFF_BROADCAST | libc::IFF_MULTICAST | carrier) as u32
+    }
+
+    pub fn hardware_type(&self) -> u16 {
+        if self.link == Link::Ib { libc::ARPHRD_INFINIBAND } else { libc::ARPHRD_ETHER }
+    }
+
     pub fn netmask(&self) -> Ipv4Addr {
         (!u32::MAX.unbounded_shr(self.prefix_length.into())).into()
     }

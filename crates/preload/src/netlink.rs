@@ -14,6 +14,7 @@ use crate::barrier::errno;
 use crate::descriptor::{self, Descriptor, find_as, is_claimed};
 use crate::hook;
 use crate::hook::{Call, Step};
+use crate::network::rtnetlink;
 
 const ADDRESS_SIZE: usize = size_of::<sockaddr_nl>();
 const KERNEL: u32 = 0;
@@ -34,6 +35,9 @@ hook!(__recvfrom_chk => receive_from::<5>, if is_claimed);
 
 fn open(call: &mut Call) -> Step {
     let (kind, protocol): (c_int, c_int) = (call.arg(1), call.arg(2));
+    if protocol == libc::NETLINK_ROUTE {
+        return rtnetlink::open(call);
+    }
     let membership = Membership::from_env().filter(|_| protocol == libc::NETLINK_RDMA);
     let Some(membership) = membership else { return Step::Next };
     let flags = kind & (libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
@@ -79,7 +83,7 @@ fn set_option(call: &mut Call) -> Step {
 fn receive_message(call: &mut Call) -> Step {
     let message: *mut msghdr = call.arg(1);
     let socket = find_as::<Socket>(call.arg(0)).filter(|_| !message.is_null());
-    let Some(socket) = socket else { return Step::Next };
+    let Some(socket) = socket else { return rtnetlink::receive_message(call) };
     // SAFETY: the program passed a header whose name and vectors are valid for their lengths.
     unsafe {
         let room = (*message).msg_namelen;
@@ -98,7 +102,9 @@ fn receive_message(call: &mut Call) -> Step {
 
 /// Argument `ADDRESS` is where the sender's address goes. The flags precede it.
 fn receive_from<const ADDRESS: usize>(call: &mut Call) -> Step {
-    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else {
+        return rtnetlink::receive_from::<ADDRESS>(call);
+    };
     let address: *mut c_void = call.arg(ADDRESS);
     call.set_arg(ADDRESS, 0);
     let step = receive(call, ADDRESS - 1);
@@ -157,7 +163,7 @@ impl Socket {
 ///
 /// # Safety
 /// Unless either is null, `buffer` is valid for writing `*length` bytes.
-unsafe fn give_address(port_id: u32, buffer: *mut c_void, length: *mut socklen_t) {
+pub(crate) unsafe fn give_address(port_id: u32, buffer: *mut c_void, length: *mut socklen_t) {
     if buffer.is_null() || length.is_null() {
         return;
     }

@@ -6,6 +6,7 @@
 mod client;
 mod config;
 mod control;
+mod hosts;
 mod listener;
 pub mod nodes;
 mod observe;
@@ -108,6 +109,7 @@ impl Server {
     fn request(&mut self, caller: Caller, frame: Frame) -> io::Result<()> {
         match caller.service {
             Service::Verbs => self.verbs_request(caller, frame),
+            Service::Hosts => self.hosts_request(caller, frame),
             Service::Control => self.control_request(caller, frame),
             Service::Sysfs => self.sysfs_request(caller, frame),
             Service::Nldev => self.nldev_request(caller, frame),

@@ -6,7 +6,7 @@ use std::ptr;
 
 use verbsim_ipc::hosts::Interface;
 
-use super::{c_array, flags, hardware_type, own_interfaces, socket_address};
+use super::{c_array, own_interfaces, socket_address};
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -42,7 +42,7 @@ fn push(interface: &Interface, family: c_int, next: *mut libc::ifaddrs) -> *mut 
         public: libc::ifaddrs {
             ifa_next: next,
             ifa_name: ptr::null_mut(),
-            ifa_flags: flags(interface),
+            ifa_flags: interface.flags(),
             ifa_addr: ptr::null_mut(),
             ifa_netmask: ptr::null_mut(),
             ifa_ifu: ptr::null_mut(),
@@ -53,7 +53,7 @@ fn push(interface: &Interface, family: c_int, next: *mut libc::ifaddrs) -> *mut 
             family: libc::AF_PACKET as u16,
             protocol: 0,
             index: interface.index,
-            hardware_type: hardware_type(interface),
+            hardware_type: interface.hardware_type(),
             packet_type: 0,
             length: hardware.len() as u8,
             bytes: std::array::from_fn(|at| hardware.get(at).copied().unwrap_or(0)),

@@ -4,9 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use verbsim_ipc::hosts::Interface;
 
-use super::{
-    c_array, flags, hardware_type, own_interface, own_interfaces, socket_address, store, text,
-};
+use super::{c_array, own_interface, own_interfaces, socket_address, store, text};
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -115,17 +113,17 @@ fn answer(request: libc::c_ulong, slot: &mut libc::ifreq) -> Option<()> {
     let interface = own_interface(|interface| interface.name.bytes().eq(name.clone()))?;
     let value = &mut slot.ifr_ifru;
     match request {
-        libc::SIOCGIFFLAGS => value.ifru_flags = flags(&interface) as i16,
+        libc::SIOCGIFFLAGS => value.ifru_flags = interface.flags() as i16,
         libc::SIOCGIFBRDADDR => value.ifru_addr = generic(interface.broadcast()),
         libc::SIOCGIFNETMASK => value.ifru_addr = generic(interface.netmask()),
         libc::SIOCGIFMETRIC => value.ifru_metric = 0,
         libc::SIOCGIFMTU => value.ifru_mtu = interface.mtu as c_int,
         libc::SIOCGIFINDEX => value.ifru_ifindex = interface.index as c_int,
-        libc::SIOCGIFTXQLEN => value.ifru_metric = 1000,
+        libc::SIOCGIFTXQLEN => value.ifru_metric = Interface::QUEUE_LENGTH as c_int,
         libc::SIOCGIFHWADDR => {
             let byte = |at| interface.hardware_address.get(at).copied().unwrap_or(0) as c_char;
             let sa_data = std::array::from_fn(byte);
-            value.ifru_hwaddr = libc::sockaddr { sa_family: hardware_type(&interface), sa_data };
+            value.ifru_hwaddr = libc::sockaddr { sa_family: interface.hardware_type(), sa_data };
         }
         _ => value.ifru_addr = generic(interface.address),
     }

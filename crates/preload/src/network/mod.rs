@@ -3,35 +3,30 @@
 mod addresses;
 pub mod interfaces;
 mod names;
+pub mod rtnetlink;
 
 use std::ffi::{CStr, c_char};
 use std::net::Ipv4Addr;
 
-use verbsim_ipc::adapter::Link;
-use verbsim_ipc::hosts::{Host, Interface, Lookup};
+use serde::de::DeserializeOwned;
+use verbsim_ipc::hosts::{Host, Interface, Lookup, Request};
 use verbsim_ipc::{Connection, Service};
 
 /// A connection for each question keeps nothing open in programs that use no RDMA.
-fn look_up(lookup: &Lookup) -> Option<Host> {
-    Connection::open(Service::Hosts).ok()?.call(lookup, &[]).ok()?.0
+fn ask<R: DeserializeOwned>(request: &Request) -> Option<R> {
+    Some(Connection::open(Service::Hosts).ok()?.call(request, &[]).ok()?.0)
+}
+
+fn look_up(lookup: Lookup) -> Option<Host> {
+    ask(&Request::Find(lookup))?
 }
 
 fn own_interfaces() -> Vec<Interface> {
-    look_up(&Lookup::Own).map(|host| host.interfaces).unwrap_or_default()
+    look_up(Lookup::Own).map(|host| host.interfaces).unwrap_or_default()
 }
 
 fn own_interface(wanted: impl FnMut(&Interface) -> bool) -> Option<Interface> {
     own_interfaces().into_iter().find(wanted)
-}
-
-/// The interface's `IFF_` flags.
-fn flags(interface: &Interface) -> u32 {
-    let carrier = if interface.running { libc::IFF_RUNNING | libc::IFF_LOWER_UP } else { 0 };
-    (libc::IFF_UP | libc::IFF_BROADCAST | libc::IFF_MULTICAST | carrier) as u32
-}
-
-fn hardware_type(interface: &Interface) -> u16 {
-    if interface.link == Link::Ib { libc::ARPHRD_INFINIBAND } else { libc::ARPHRD_ETHER }
 }
 
 fn socket_address(address: Ipv4Addr) -> libc::sockaddr_in {

@@ -45,12 +45,12 @@ fn system_name(call: &mut Call) -> Step {
 fn named_node(call: &Call) -> Option<(String, Ipv4Addr)> {
     // SAFETY: each of these functions takes a C string or null there.
     let name = unsafe { text(call.arg(0)) }.filter(|name| name.parse::<IpAddr>().is_err())?;
-    let Host { name, interfaces } = look_up(&Lookup::Name(name.into()))?;
+    let Host { name, interfaces } = look_up(Lookup::Name(name.into()))?;
     Some((name, interfaces.first()?.address))
 }
 
 fn node_at(address: Ipv4Addr) -> Option<String> {
-    Some(look_up(&Lookup::Address(Some(address).filter(Ipv4Addr::is_loopback)?))?.name)
+    Some(look_up(Lookup::Address(Some(address).filter(Ipv4Addr::is_loopback)?))?.name)
 }
 
 fn address_info(call: &mut Call) -> Step {

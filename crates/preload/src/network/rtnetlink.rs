@@ -1,0 +1,185 @@
+//! Routing sockets. They stay the kernel's, and our messages are read before its answer.
+
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{mem, slice};
+
+use libc::{iovec, msghdr, nlmsghdr, sockaddr_nl, socklen_t};
+use rustix::net::{RecvFlags, SendFlags};
+use verbsim_ipc::hosts::{Answer, Request};
+
+use super::ask;
+use crate::descriptor::{self, Descriptor, borrow, find_as, is_claimed};
+use crate::hook;
+use crate::hook::{Call, Step};
+use crate::netlink::give_address;
+
+hook!(send, sendto => send, if is_claimed);
+hook!(sendmsg => send_message, if is_claimed);
+hook!(recv => receive::<3>, if is_claimed);
+hook!(__recv_chk => receive::<4>, if is_claimed);
+
+/// Each message waiting to be read, and whether the kernel's wake-up goes when it does.
+#[derive(Default)]
+struct Socket(Mutex<VecDeque<(Vec<u8>, bool)>>);
+
+impl Descriptor for Socket {
+    fn read(&self, _: &Call, fd: BorrowedFd, buffer: &mut [u8]) -> Step {
+        let vector = iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        // SAFETY: the vector is the buffer.
+        let taken = unsafe { self.take(fd, &[vector], 0) };
+        taken.map_or(Step::Next, |(length, _)| Step::Return(length))
+    }
+
+    fn write(&self, _: &Call, fd: BorrowedFd, data: &[u8]) -> Step {
+        self.submit(fd, data)
+    }
+
+    fn ioctl(&self, _: &Call, _: BorrowedFd, _: u32, _: *mut c_void) -> Step {
+        Step::Next
+    }
+}
+
+impl Socket {
+    fn submit(&self, fd: BorrowedFd, request: &[u8]) -> Step {
+        let kind = request.get(4..6).map(|kind| u16::from_ne_bytes([kind[0], kind[1]]));
+        if !matches!(kind, Some(libc::RTM_GETLINK | libc::RTM_GETADDR)) {
+            return Step::Next;
+        }
+        let question = Request::Netlink { request: request.into(), port_id: bound_address(fd) };
+        let Answer { messages, is_whole } = ask(&question).unwrap_or_default();
+        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        queue.extend(messages.into_iter().map(|message| (message, false)));
+        match queue.back_mut().filter(|_| is_whole) {
+            // The kernel acknowledges an empty message, which makes the socket readable.
+            Some((_, ends_wake_up)) => {
+                *ends_wake_up = true;
+                let mut nothing = [0; size_of::<nlmsghdr>()];
+                nothing[..4].copy_from_slice(&(size_of::<nlmsghdr>() as u32).to_ne_bytes());
+                nothing[6..8].copy_from_slice(&(libc::NLM_F_ACK as u16).to_ne_bytes());
+                let sent = rustix::net::send(fd, &nothing, SendFlags::empty());
+                sent.map(|_| request.len()).map_err(Into::into).into()
+            }
+            None => Step::Next,
+        }
+    }
+
+    /// Gives the result of a receive and whether it was cut short, if a message of ours is waiting.
+    ///
+    /// # Safety
+    /// Each vector is valid for writing.
+    unsafe fn take(
+        &self,
+        fd: BorrowedFd,
+        vectors: &[iovec],
+        flags: c_int,
+    ) -> Option<(isize, bool)> {
+        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (message, ends_wake_up) = queue.front()?;
+        let mut rest = &message[..];
+        for vector in vectors.iter().filter(|vector| vector.iov_len > 0) {
+            let part = rest.split_off(..vector.iov_len.min(rest.len()))?;
+            // SAFETY: the caller's promise.
+            unsafe { vector.iov_base.copy_from_nonoverlapping(part.as_ptr().cast(), part.len()) };
+        }
+        let hidden = if flags & libc::MSG_TRUNC == 0 { rest.len() } else { 0 };
+        let result = ((message.len() - hidden) as isize, !rest.is_empty());
+        if flags & libc::MSG_PEEK == 0 {
+            if *ends_wake_up {
+                let _ = rustix::net::recv(fd, &mut [0; 64], RecvFlags::DONTWAIT);
+            }
+            queue.pop_front();
+        }
+        Some(result)
+    }
+}
+
+/// The socket's address. One that has none is given one, as it would be by sending.
+fn bound_address(fd: BorrowedFd) -> u32 {
+    use std::os::fd::AsRawFd;
+    let mut length = size_of::<sockaddr_nl>() as socklen_t;
+    // SAFETY: zeros are an address, and both calls get its true size.
+    unsafe {
+        let mut address: sockaddr_nl = mem::zeroed();
+        address.nl_family = libc::AF_NETLINK as u16;
+        let pointer = (&raw mut address).cast();
+        libc::getsockname(fd.as_raw_fd(), pointer, &mut length);
+        if address.nl_pid == 0 && libc::bind(fd.as_raw_fd(), pointer, length) == 0 {
+            libc::getsockname(fd.as_raw_fd(), pointer, &mut length);
+        }
+        address.nl_pid
+    }
+}
+
+/// Handles `socket(AF_NETLINK, _, NETLINK_ROUTE)`.
+pub fn open(call: &mut Call) -> Step {
+    // SAFETY: the arguments are the program's own, and so a result that is not negative is a new
+    // descriptor.
+    let fd = unsafe {
+        match call.forward() as RawFd {
+            ..0 => return Step::Return(-1),
+            fd => OwnedFd::from_raw_fd(fd),
+        }
+    };
+    descriptor::claim(fd, call.arg(1), Arc::new(Socket::default())).map(|fd| fd as usize).into()
+}
+
+/// # Safety
+/// Unless it is null, `start` is valid for `count` items.
+unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
+}
+
+fn send(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    // SAFETY: the program lends this buffer.
+    socket.submit(borrow(call.arg(0)), unsafe { items(call.arg(1), call.arg(2)) })
+}
+
+fn send_message(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    // SAFETY: the program lends a header and all that it points to.
+    let request: Vec<u8> = unsafe {
+        let Some(header) = call.arg::<*const msghdr>(1).as_ref() else { return Step::Next };
+        let vectors = items(header.msg_iov, header.msg_iovlen).iter();
+        vectors.flat_map(|vector| items(vector.iov_base.cast(), vector.iov_len)).copied().collect()
+    };
+    socket.submit(borrow(call.arg(0)), &request)
+}
+
+fn receive<const FLAGS: usize>(call: &mut Call) -> Step {
+    let vector = iovec { iov_base: call.arg(1), iov_len: call.arg(2) };
+    // SAFETY: the program lends this buffer.
+    let take = |socket: Arc<Socket>| unsafe {
+        socket.take(borrow(call.arg(0)), &[vector], call.arg(FLAGS))
+    };
+    find_as(call.arg(0)).and_then(take).map_or(Step::Next, |(length, _)| Step::Return(length))
+}
+
+/// Handles `recvfrom`, whose address is argument `ADDRESS`.
+pub fn receive_from<const ADDRESS: usize>(call: &mut Call) -> Step {
+    let step = if ADDRESS == 4 { receive::<3>(call) } else { receive::<4>(call) };
+    if step != Step::Next {
+        // SAFETY: these are the buffer and length that the program passed.
+        unsafe { give_address(0, call.arg(ADDRESS), call.arg(ADDRESS + 1)) };
+    }
+    step
+}
+
+/// Handles `recvmsg`.
+pub fn receive_message(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
+    // SAFETY: the program lends a header and all that it points to.
+    unsafe {
+        let Some(header) = call.arg::<*mut msghdr>(1).as_mut() else { return Step::Next };
+        let vectors = items(header.msg_iov, header.msg_iovlen);
+        let taken = socket.take(borrow(call.arg(0)), vectors, call.arg(2));
+        let Some((length, is_cut)) = taken else { return Step::Next };
+        give_address(0, header.msg_name, &mut header.msg_namelen);
+        (header.msg_controllen, header.msg_flags) = (0, if is_cut { libc::MSG_TRUNC } else { 0 });
+        Step::Return(length)
+    }
+}
