@@ -143,3 +143,20 @@ structures! {
         sib_sid_mask: U64, sib_scope_id: u64,
     }
 }
+
+/// Where, after its header, a command has the address for its response.
+pub fn response_offset(command: u32) -> Option<usize> {
+    match command {
+        RDMA_USER_CM_CMD_CREATE_ID => Some(std::mem::offset_of!(rdma_ucm_create_id, response)),
+        RDMA_USER_CM_CMD_DESTROY_ID
+        | RDMA_USER_CM_CMD_QUERY_ROUTE
+        | RDMA_USER_CM_CMD_INIT_QP_ATTR
+        | RDMA_USER_CM_CMD_GET_EVENT
+        | RDMA_USER_CM_CMD_JOIN_IP_MCAST
+        | RDMA_USER_CM_CMD_LEAVE_MCAST
+        | RDMA_USER_CM_CMD_MIGRATE_ID
+        | RDMA_USER_CM_CMD_QUERY
+        | RDMA_USER_CM_CMD_JOIN_MCAST => Some(0),
+        _ => None,
+    }
+}

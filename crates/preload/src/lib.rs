@@ -18,3 +18,4 @@ mod network;
 mod netlink;
 mod next;
 mod trampoline;
+mod ucma;

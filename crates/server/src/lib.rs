@@ -4,6 +4,7 @@
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
 mod client;
+pub mod cm;
 mod config;
 mod control;
 mod hosts;
@@ -48,6 +49,7 @@ pub struct Server {
     pub nodes: Nodes,
     pub runs: Runs,
     pub verbs: Verbs,
+    pub cm: cm::Cm,
     observer: observe::Observer,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
@@ -59,11 +61,12 @@ pub struct Server {
 impl Server {
     /// Builds the fabric and listens in `directory`.
     pub fn new(options: Options, directory: &Path) -> Result<Self, StartError> {
-        let (fabric, nodes) = subnet::build(&options)?;
+        let (mut fabric, nodes) = subnet::build(&options)?;
         let mut reactor = Reactor::new()?;
         let listener = Listener::bind(directory)?;
         reactor.watch(&listener.socket, Interest::READABLE, Self::accept, 0)?;
         Ok(Self {
+            cm: cm::Cm::new(&mut fabric)?,
             options,
             directory: directory.into(),
             reactor,
@@ -111,6 +114,7 @@ impl Server {
             Service::Verbs => self.verbs_request(caller, frame),
             Service::Hosts => self.hosts_request(caller, frame),
             Service::Control => self.control_request(caller, frame),
+            Service::Ucma => self.cm_request(caller, frame),
             Service::Sysfs => self.sysfs_request(caller, frame),
             Service::Nldev => self.nldev_request(caller, frame),
             Service::Observe => self.observe_request(caller, frame),
@@ -129,7 +133,8 @@ impl Server {
     /// Passes on all that the state machines have put out, and says when one next needs the time.
     fn settle(&mut self) -> Option<Instant> {
         self.advance_fabric();
-        self.fabric.deadline()
+        self.advance_cm();
+        self.fabric.deadline().into_iter().chain(self.cm.deadline()).min()
     }
 
     /// The host with this name or GUID. No name is the first host.

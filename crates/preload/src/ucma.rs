@@ -1,0 +1,157 @@
+//! `/dev/infiniband/rdma_cm`. Each `write` is carried to the fabric, and its response copied back.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+
+use verbsim_abi::ucma::{
+    RDMA_USER_CM_CMD_GET_EVENT, RDMA_USER_CM_CMD_MIGRATE_ID, RDMA_USER_CM_CMD_SET_OPTION,
+    rdma_ucm_cmd_hdr, rdma_ucm_migrate_id, rdma_ucm_set_option, response_offset,
+};
+use verbsim_ipc::cm::{ChannelId, Reply, Request, Response, channel_of, take_signals};
+use verbsim_ipc::hidden::Hidden;
+use verbsim_ipc::{Connection, Service};
+use zerocopy::FromBytes;
+
+use crate::barrier::errno;
+use crate::descriptor::{self, Descriptor};
+use crate::devices::Opened;
+use crate::hook::{Call, Step};
+
+const PATH: &str = "/dev/infiniband/rdma_cm";
+const DEVICE_NUMBER: (u32, u32) = (10, 260);
+/// A header announces at most 65,535 bytes, so no more than this can matter.
+const MAX_COMMAND: usize = size_of::<rdma_ucm_cmd_hdr>() + u16::MAX as usize;
+/// The longest value of an option that is fetched. The fabric refuses a longer one.
+const MAX_OPTION: usize = 1 << 16;
+
+/// Connections that no thread is using, each with the process that made it.
+static IDLE: Mutex<Vec<(u32, Hidden<Connection>)>> = Mutex::new(Vec::new());
+
+/// The pool's lock is only tried, so neither `fork` nor a signal handler can meet it held for ever.
+fn ask(request: &Request) -> io::Result<(Response, Vec<OwnedFd>)> {
+    let process = std::process::id();
+    let idle = IDLE.try_lock().ok().and_then(|mut idle| {
+        idle.retain(|(owner, _)| *owner == process);
+        idle.pop()
+    });
+    let mut connection = match idle {
+        Some((_, connection)) => connection,
+        None => Hidden::new(Connection::open(Service::Ucma)?.into_fd()),
+    };
+    let answer = connection.call(request, &[])?;
+    if let Ok(mut idle) = IDLE.try_lock() {
+        idle.push((process, connection));
+    }
+    Ok(answer)
+}
+
+/// A fabric that has ended is a device that has gone.
+fn errno_of(error: &io::Error) -> i32 {
+    let own = [libc::EMFILE, libc::ENFILE, libc::ENOMEM];
+    error.raw_os_error().filter(|errno| own.contains(errno)).unwrap_or(libc::ENODEV)
+}
+
+pub fn open(path: &str, _flags: i32) -> Option<io::Result<Opened>> {
+    (path == PATH).then(|| {
+        let failure = io::Error::from_raw_os_error;
+        let (response, mut fds) = ask(&Request::Open).map_err(|error| failure(errno_of(&error)))?;
+        response.result.map_err(|refusal| failure(refusal.errno))?;
+        let socket = fds.pop().ok_or(failure(libc::ENODEV))?;
+        let channel = Channel(channel_of(std::os::fd::AsFd::as_fd(&socket))?);
+        Ok((socket, Arc::new(channel) as Arc<dyn Descriptor>))
+    })
+}
+
+struct Channel(ChannelId);
+
+impl Descriptor for Channel {
+    fn read(&self, _: &Call, _: BorrowedFd, _: &mut [u8]) -> Step {
+        Step::Fail(libc::EINVAL)
+    }
+
+    fn write(&self, call: &Call, fd: BorrowedFd, data: &[u8]) -> Step {
+        if let Some(Err(errno)) = call.waited() {
+            return Step::Fail(errno);
+        }
+        let command = u32::read_from_prefix(data).map(|(number, _)| number).ok();
+        match self.submit(fd, &data[..data.len().min(MAX_COMMAND)]) {
+            Ok(()) => Step::Return(data.len() as isize),
+            Err(libc::EAGAIN) if command == Some(RDMA_USER_CM_CMD_GET_EVENT) => {
+                Step::Peek(call.arg(0))
+            }
+            Err(errno) => Step::Fail(errno),
+        }
+    }
+
+    fn device_number(&self) -> Option<(u32, u32)> {
+        Some(DEVICE_NUMBER)
+    }
+}
+
+impl Channel {
+    fn submit(&self, fd: BorrowedFd, data: &[u8]) -> Result<(), i32> {
+        let (header, body) = rdma_ucm_cmd_hdr::read_from_prefix(data).map_err(|_| libc::EINVAL)?;
+        let (mut option, mut other) = (Vec::new(), None);
+        if let (RDMA_USER_CM_CMD_SET_OPTION, Ok((command, _))) =
+            (header.cmd, rdma_ucm_set_option::read_from_prefix(body))
+        {
+            option.resize((command.optlen as usize).min(MAX_OPTION), 0);
+            copy(command.optval, &mut option, Direction::In)?;
+        }
+        if let (RDMA_USER_CM_CMD_MIGRATE_ID, Ok((command, _))) =
+            (header.cmd, rdma_ucm_migrate_id::read_from_prefix(body))
+        {
+            let number = command.fd as i32;
+            // SAFETY: F_GETFD changes nothing, and takes any number.
+            if unsafe { libc::syscall(libc::SYS_fcntl, number, libc::F_GETFD) } < 0 {
+                return Err(libc::ENOENT);
+            }
+            other =
+                descriptor::find_as::<Self>(number).map(|it| (it.0, descriptor::borrow(number)));
+        }
+        let (channel, bytes) = (self.0, data.to_vec());
+        let request = Request::Write { channel, bytes, option, other: other.map(|(id, _)| id) };
+        let (Response { result, signals }, _) = ask(&request).map_err(|error| errno_of(&error))?;
+        take_signals(fd, signals[0]);
+        if let Some((_, other)) = other {
+            take_signals(other, signals[1]);
+        }
+        let place =
+            response_offset(header.cmd).and_then(|at| u64::read_from_prefix(body.get(at..)?).ok());
+        match (result.map_err(|refusal| refusal.errno)?, place) {
+            (Reply::Bytes(mut bytes), Some((address, _))) => {
+                copy(address, &mut bytes, Direction::Out)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+enum Direction {
+    In,
+    Out,
+}
+
+/// Copies from or to an address that a command holds. The kernel does it, so a bad one is EFAULT.
+fn copy(address: u64, ours: &mut [u8], direction: Direction) -> Result<(), i32> {
+    let length = ours.len();
+    let local = libc::iovec { iov_base: ours.as_mut_ptr().cast(), iov_len: length };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+    let (function, from, to): (unsafe extern "C" fn(_, _, _, _, _, _) -> _, _, _) = match direction
+    {
+        Direction::In => (libc::process_vm_readv, remote.iov_base, local.iov_base),
+        Direction::Out => (libc::process_vm_writev, local.iov_base, remote.iov_base),
+    };
+    // SAFETY: `local` is our buffer, and `remote` is where the program asked for this to happen.
+    let count = unsafe { function(libc::gettid(), &raw const local, 1, &raw const remote, 1, 0) };
+    if count == length as isize {
+        return Ok(());
+    }
+    if count >= 0 || errno() == libc::EFAULT || address == 0 {
+        return Err(libc::EFAULT);
+    }
+    // SAFETY: a sandbox forbids that call, so the program's word for its address must do.
+    unsafe { std::ptr::copy_nonoverlapping(from.cast::<u8>(), to.cast(), length) };
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! One node, as its connection manager sees it.
+
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::time::Instant;
+
+use rustix::io::Errno;
+use verbsim_cm::{Host, Port, StreamCommand, Token};
+use verbsim_fabric::topology::PortId;
+use verbsim_ipc::adapter::{Link, PortRef, PortState};
+use verbsim_wire::Gid;
+
+use crate::Server;
+use crate::nodes::Interface;
+
+/// Where Debian puts the machine's own name.
+const HOSTNAME_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
+
+pub(super) struct NodeHost<'a> {
+    pub server: &'a mut Server,
+    pub node: usize,
+}
+
+impl NodeHost<'_> {
+    fn port(&self, interface: &Interface) -> Port {
+        let fabric = &self.server.fabric;
+        let info = fabric.port_info(interface.id);
+        let link_local = self.link_local(interface.id).map(Gid::ip);
+        Port {
+            at: interface.port,
+            link: fabric.link(),
+            active: info.state == PortState::Active,
+            node_guid: fabric.topology().node(interface.id.node).guid,
+            lid: info.lid,
+            lmc: info.lmc,
+            mtu: info.active_mtu,
+            gids: info.gids.iter().map(|entry| entry.map_or(Gid::ZERO, |it| it.gid)).collect(),
+            pkeys: info.pkeys,
+            addresses: [interface.address.into()].into_iter().chain(link_local).collect(),
+        }
+    }
+
+    /// A port's IPv6 address is its first GID. An iWARP port has none.
+    fn link_local(&self, id: PortId) -> Option<Gid> {
+        self.server.fabric.gid(id, 0).filter(|gid| gid.prefix() == Gid::DEFAULT_PREFIX)
+    }
+}
+
+impl Host for NodeHost<'_> {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn ports(&self) -> Vec<Port> {
+        self.server.nodes.interfaces(self.node).iter().map(|it| self.port(it)).collect()
+    }
+
+    fn is_machine_address(&self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(v4) if v4.is_loopback() => {
+                [Ipv4Addr::LOCALHOST, HOSTNAME_ADDRESS].contains(&v4)
+            }
+            IpAddr::V4(v4) if v4.is_broadcast() => false,
+            // A socket can be bound only to the machine's own addresses. Nothing is sent.
+            _ => !address.is_multicast() && UdpSocket::bind((address, 0)).is_ok(),
+        }
+    }
+
+    fn neighbour(&self, from: PortRef, address: IpAddr) -> Result<Gid, i32> {
+        let (fabric, nodes) = (&self.server.fabric, &self.server.nodes);
+        let found = match address {
+            IpAddr::V4(v4) => nodes.by_address(v4).map(|interface| interface.id),
+            IpAddr::V6(_) => fabric.port_of_gid(address.into()),
+        };
+        let to = found.ok_or(Errno::NODEV.raw_os_error())?;
+        let ends = [Some(to), nodes.interface(self.node, from).map(|interface| interface.id)];
+        let is_up =
+            ends.into_iter().flatten().all(|id| fabric.port(id).state() == PortState::Active);
+        let gid = if fabric.link() == Link::Ib { fabric.gid(to, 0) } else { Some(address.into()) };
+        gid.filter(|_| is_up).ok_or(Errno::HOSTUNREACH.raw_os_error())
+    }
+
+    fn stream(&mut self, _id: Token, _command: StreamCommand) -> Result<(), i32> {
+        Err(Errno::OPNOTSUPP.raw_os_error())
+    }
+}
