@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use verbsim_inspect::view::{Detail, Kind, Object, Owner, PeerQp, Qp};
+use verbsim_inspect::view::{CmId, Detail, Kind, Object, Owner, PeerQp, Qp};
 use verbsim_ipc::adapter::Link;
+use verbsim_ipc::cm::{Address, State};
 use verbsim_ipc::resource::{self, Number, Resource};
 use verbsim_ipc::route::ProcessId;
 use verbsim_shm::table::QpRecord;
@@ -18,7 +19,7 @@ impl View<'_> {
     /// In no particular order.
     pub(super) fn list(&self, device: u8, kind: Kind) -> Vec<Object> {
         let (wanted, mut objects) = match kind {
-            Kind::CmId => return Vec::new(),
+            Kind::CmId => return self.cm_ids(device),
             Kind::Qp => (resource::Kind::Qp, self.management_qps(device)),
             Kind::Pd => (resource::Kind::Pd, Vec::new()),
             Kind::Cq => (resource::Kind::Cq, Vec::new()),
@@ -40,6 +41,29 @@ impl View<'_> {
             }));
         }
         objects
+    }
+
+    /// The ids that are bound to a device. A listener on no address is on every device.
+    fn cm_ids(&self, device: u8) -> Vec<Object> {
+        let socket = |address| match address {
+            Some(Address::Ip(socket)) => Some(socket),
+            _ => None,
+        };
+        let ids = self.server.cm.list(self.node);
+        ids.filter(|(_, id)| id.port.map_or(id.state == State::Listen, |at| at.device == device))
+            .map(|(owner, id)| Object {
+                number: id.id.0,
+                owner: Owner::Process(owner.pid),
+                port: id.port.map(|at| at.port),
+                detail: Detail::CmId(CmId {
+                    state: id.state as u8,
+                    port_space: id.space as u32,
+                    qp: id.qpn.map(|qpn| (qpn.0, id.qp_type)),
+                    source: socket(id.source),
+                    destination: socket(id.destination),
+                }),
+            })
+            .collect()
     }
 
     /// QP 0 and QP 1, which the fabric serves in the kernel's place.
