@@ -12,6 +12,7 @@ use crate::ethernet::Interface;
 use crate::mad::{Address, Layer};
 use crate::manager::Manager;
 use crate::port::Port;
+use crate::sa::Administrator;
 use crate::switch::Switch;
 use crate::topology::{NodeId, PortId, Topology};
 
@@ -60,6 +61,7 @@ pub struct Fabric {
     pub(crate) mad: Layer,
     pub(crate) agents: Agents,
     pub(crate) manager: Option<Manager>,
+    pub(crate) administrator: Option<Box<Administrator>>,
     pub(crate) events: VecDeque<Event>,
     pub(crate) routes_changed: bool,
     pub(crate) started: Instant,
@@ -107,6 +109,7 @@ impl Fabric {
             mad: Layer::default(),
             agents: Agents::default(),
             manager: None,
+            administrator: None,
             events: VecDeque::new(),
             routes_changed: false,
             started: now,
@@ -116,6 +119,7 @@ impl Fabric {
         if options.link == Link::Ib {
             if options.manager {
                 fabric.start_manager();
+                fabric.start_administrator();
             }
             fabric.start_agents(options.agents);
         }
@@ -138,6 +142,7 @@ impl Fabric {
         self.run_timers();
         self.run_agents();
         self.run_manager();
+        self.run_administrator();
     }
 
     /// When there is next something to do or to collect. It may be in the past.

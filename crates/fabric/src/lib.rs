@@ -13,6 +13,7 @@ mod fabric;
 mod link;
 mod manager;
 mod path;
+mod sa;
 
 pub use ethernet::Interface;
 pub use fabric::{Event, Fabric, Options};

@@ -12,12 +12,20 @@ pub fn write(out: &mut dyn Write, topology: &Topology) -> io::Result<()> {
             NodeKind::Switch => "box",
             NodeKind::Router => "diamond",
         };
-        writeln!(out, r#"  "{}" [shape={shape}, label="{}"];"#, node.guid, label(&node.description))?;
+        writeln!(
+            out,
+            r#"  "{}" [shape={shape}, label="{}"];"#,
+            node.guid,
+            label(&node.description)
+        )?;
     }
     for (near, cable) in topology.links() {
         let [a, b] = [near, cable.peer].map(|end| topology.node(end.node).guid);
         let (tail, head, rate) = (near.port, cable.peer.port, cable.rate);
-        writeln!(out, r#"  "{a}" -- "{b}" [taillabel={tail}, headlabel={head}, tooltip="{rate}"];"#)?;
+        writeln!(
+            out,
+            r#"  "{a}" -- "{b}" [taillabel={tail}, headlabel={head}, tooltip="{rate}"];"#
+        )?;
     }
     writeln!(out, "}}")
 }

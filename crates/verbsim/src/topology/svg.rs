@@ -70,7 +70,11 @@ impl Picture {
         for (id, node) in topology.iter().filter(|(id, _)| is_drawn[id.index()]) {
             let description = node.description.trim();
             let mut item = Item {
-                label: if description.is_empty() { node.guid.to_string() } else { description.into() },
+                label: if description.is_empty() {
+                    node.guid.to_string()
+                } else {
+                    description.into()
+                },
                 tooltip: format!("{description} {}", node.guid),
                 is_switch: node.is_switch(),
                 row: rows[id.index()],
@@ -121,7 +125,9 @@ impl Picture {
             row.sort_by(|&a, &b| self.items[a].label.cmp(&self.items[b].label));
             spread(row, &mut self.items);
         }
-        for level in (0..ORDERING_PASSES).flat_map(|_| (0..self.rows.len()).rev()).collect::<Vec<_>>() {
+        for level in
+            (0..ORDERING_PASSES).flat_map(|_| (0..self.rows.len()).rev()).collect::<Vec<_>>()
+        {
             // Adapters follow their switches. Switches ignore them, having so many.
             let pull = |index: usize| {
                 let others = neighbours[index].iter().map(|&other| &self.items[other]);
