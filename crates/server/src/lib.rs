@@ -15,6 +15,7 @@ pub mod options;
 pub mod profile;
 pub mod reactor;
 mod subnet;
+pub mod topology_file;
 pub mod verbs;
 
 use std::io;

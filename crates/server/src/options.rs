@@ -39,6 +39,14 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub ports: Option<u8>,
 
+    /// Build the fabric from the output of ibnetdiscover or an ibsim net file
+    #[arg(long, value_name = "FILE")]
+    pub topology: Option<PathBuf>,
+
+    /// Make the built-in subnet administrator an old one, which cannot match capability masks
+    #[arg(long)]
+    pub no_sa_mask_match: bool,
+
     /// The limits and capabilities of the adapters [default: default]
     #[arg(long, value_name = "NAME")]
     pub profile: Option<Profile>,
@@ -74,7 +82,7 @@ impl Options {
 
     /// The options that name files. In a configuration file they are relative to that file.
     fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
-        vec![]
+        vec![&mut self.topology]
     }
 
     /// These flags on top of the file that `--config` names, with every path made absolute.
@@ -105,9 +113,9 @@ impl Options {
         let complete = Self {
             link: Some(self.link()),
             profile: Some(self.profile()),
-            hosts: Some(hosts),
-            devices: Some(devices),
-            ports: Some(ports),
+            hosts: self.topology.is_none().then_some(hosts),
+            devices: self.topology.is_none().then_some(devices),
+            ports: self.topology.is_none().then_some(ports),
             ..self.clone()
         };
         Value::from(complete.given()).to_string()

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use verbsim_fabric::topology::{ShapeError, Topology};
+use verbsim_fabric::topology::{LoadError, ShapeError, Topology};
 use verbsim_fabric::{Event, Fabric, Interface};
 use verbsim_ipc::adapter::Link;
 use verbsim_shm::table::MAX_PORTS;
@@ -17,6 +17,12 @@ pub enum StartError {
     Shape(#[from] ShapeError),
     #[error("a device can have {MAX_PORTS} ports, not {0}")]
     Ports(u8),
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error("--topology gives the hosts, so --hosts, --devices and --ports cannot go with it")]
+    TopologyAndShape,
+    #[error("the adapter {0:?} has {1} ports, but a host's can have at most {MAX_PORTS}")]
+    AdapterPorts(String, u8),
     #[error("the topology has no host to run on")]
     NoHost,
     #[error("cannot start the fabric")]
@@ -24,6 +30,18 @@ pub enum StartError {
 }
 
 fn topology(options: &Options) -> Result<Topology, StartError> {
+    if let Some(path) = &options.topology {
+        if options.hosts.is_some() || options.devices.is_some() || options.ports.is_some() {
+            return Err(StartError::TopologyAndShape);
+        }
+        let topology = crate::topology_file::load(path)?;
+        let adapters = topology.hosts.iter().flat_map(|host| &host.adapters);
+        let mut adapters = adapters.map(|&id| topology.node(id));
+        if let Some(it) = adapters.find(|it| usize::from(it.port_count()) > MAX_PORTS) {
+            return Err(StartError::AdapterPorts(it.description.clone(), it.port_count()));
+        }
+        return Ok(topology);
+    }
     let (hosts, devices, ports) = options.shape();
     if usize::from(ports) > MAX_PORTS {
         return Err(StartError::Ports(ports));
@@ -39,6 +57,9 @@ pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
     let nodes = Nodes::new(&topology, options)?;
     let settings = verbsim_fabric::Options { link: options.link(), ..Default::default() };
     let mut fabric = Fabric::new(topology, settings, Instant::now());
+    if options.no_sa_mask_match {
+        fabric.withhold_mask_match();
+    }
     if options.link() != Link::Ib {
         for it in nodes.all_interfaces() {
             fabric.set_interface(

@@ -10,6 +10,7 @@ mod runtime;
 mod stat;
 mod sysfs;
 mod top;
+mod topology;
 mod up;
 mod usage;
 
@@ -40,6 +41,8 @@ enum Command {
     Top(top::Args),
     /// Print a directory that holds a node's sysfs, kept fresh
     Sysfs(sysfs::Args),
+    /// Look at a topology file
+    Topology(topology::Args),
     #[command(hide = true)]
     Child(run::supervise::ChildArgs),
 }
@@ -61,6 +64,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stat(args) => stat::main(args),
         Command::Top(args) => top::main(args),
         Command::Sysfs(args) => sysfs::main(args),
+        Command::Topology(args) => topology::main(args),
         Command::Child(args) => run::supervise::child_main(args),
     }
 }

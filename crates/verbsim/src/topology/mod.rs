@@ -9,7 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use verbsim_fabric::topology::Topology;
+use verbsim_server::topology_file;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ enum Format {
 
 pub fn main(Args { action: Action::Show { file, format } }: Args) -> anyhow::Result<ExitCode> {
     let file = if file == Path::new("-") { "/dev/stdin".into() } else { file };
-    let topology = Topology::load_with_progress(&file)?;
+    let topology = topology_file::load(&file)?;
     let write = match format {
         Format::Text => text::write,
         Format::Json => json::write,
