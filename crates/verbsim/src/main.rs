@@ -3,6 +3,7 @@
 mod host;
 mod library;
 mod locate;
+mod manual;
 mod output;
 mod res;
 mod run;
@@ -43,12 +44,17 @@ enum Command {
     Sysfs(sysfs::Args),
     /// Look at a topology file
     Topology(topology::Args),
-    #[command(hide = true)]
-    Child(run::supervise::ChildArgs),
+    /// Print a script that completes verbsim's options in a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 fn main() -> ExitCode {
-    let result = Command::try_parse().map_or_else(usage::explain, dispatch);
+    let result = match std::env::args_os().nth(1) {
+        Some(word) if word == run::supervise::CHILD => run::supervise::child_main(),
+        _ => Command::try_parse().map_or_else(usage::explain, dispatch),
+    };
     result.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         ExitCode::from(FAILURE)
@@ -65,7 +71,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(args) => top::main(args),
         Command::Sysfs(args) => sysfs::main(args),
         Command::Topology(args) => topology::main(args),
-        Command::Child(args) => run::supervise::child_main(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man => manual::man(),
     }
 }
 

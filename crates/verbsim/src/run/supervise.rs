@@ -1,7 +1,7 @@
 //! Standing between a command and whoever started us, without being noticed.
 //!
 //! Signals sent to us go on to the command, we stop when the terminal stops it, it dies if we are
-//! killed, and we end as it did. The child starts as `verbsim child`, which makes the settings
+//! killed, and we end as it did. The child starts as `verbsim --child`, which makes the settings
 //! that only a process can make for itself and then becomes the command.
 
 use std::env;
@@ -14,6 +14,7 @@ use std::process::{self, Command, ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use clap::Parser;
 use nix::libc::{SI_KERNEL, SIGCHLD, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
@@ -25,11 +26,13 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::launch;
 
-/// Starts the name of a variable that is meant for the command, not for `verbsim child`.
+/// The first argument of the child. It is not a subcommand, which completions would offer.
+pub const CHILD: &str = "--child";
+/// Starts the name of a variable that is meant for the command, not for `verbsim --child`.
 const DEFERRED: &str = "VERBSIM_SET_";
 
-#[derive(clap::Args)]
-pub struct ChildArgs {
+#[derive(Parser)]
+struct ChildArgs {
     parent: i32,
     /// The signals that were blocked when the parent started, a bit each.
     blocked: u64,
@@ -37,7 +40,8 @@ pub struct ChildArgs {
     command: Vec<OsString>,
 }
 
-pub fn child_main(args: ChildArgs) -> anyhow::Result<ExitCode> {
+pub fn child_main() -> anyhow::Result<ExitCode> {
+    let args = ChildArgs::try_parse_from(env::args_os().skip(1))?;
     sys::set_parent_process_death_signal(Some(sys::Signal::KILL))?;
     ensure!(sys::getppid() == Pid::from_raw(args.parent), "the run has already ended");
     let blocked = Signal::iterator().filter(|signal| args.blocked & 1 << *signal as u32 != 0);
@@ -68,7 +72,7 @@ impl Child {
             SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let null = File::options().read(true).write(true).open("/dev/null");
         let child = Command::new(own_path()?)
-            .args(["child", &process::id().to_string(), &blocked.to_string(), "--"])
+            .args([CHILD, &process::id().to_string(), &blocked.to_string(), "--"])
             .arg(command.get_program())
             .args(command.get_args())
             .envs(command.get_envs().filter_map(|(name, value)| {
