@@ -198,8 +198,8 @@ impl<T> Steering<T> {
         self.rules.retain(|(_, target)| keep(target));
     }
 
-    pub fn targets(&self) -> impl ExactSizeIterator<Item = &T> {
-        self.rules.iter().map(|(_, target)| target)
+    pub fn rules(&self) -> &[(Rule, T)] {
+        &self.rules
     }
 
     /// The targets of a frame that the port sends.

@@ -105,6 +105,14 @@ pub struct Layout {
     pub transport: Option<Transport>,
 }
 
+/// Whether a frame of `length` bytes has a whole Ethernet header, and at most `mtu` bytes besides
+/// that and one VLAN tag.
+#[inline]
+pub fn fits_mtu(length: usize, layout: &Layout, mtu: u32) -> bool {
+    let tag = if layout.vlan.is_some() { VLAN_TAG } else { 0 };
+    (ETHERNET_HEADER..=ETHERNET_HEADER + tag + mtu as usize).contains(&length)
+}
+
 #[inline]
 pub(crate) fn word(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))

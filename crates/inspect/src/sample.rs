@@ -50,7 +50,16 @@ impl Node for Sample {
             ports: 1,
             limits: Limits::default(),
         };
-        let interface = Some(Interface { index: 9, name: "ib0".into(), mtu: 4092 });
+        let interface = Some(Interface {
+            index: 9,
+            name: "ib0".into(),
+            link: Link::Ib,
+            address: [127, 0, 0, 2].into(),
+            prefix_length: 8,
+            hardware_address: vec![0; 20],
+            mtu: 4092,
+            running: true,
+        });
         let ports = vec![Port { info: port, interface, umad: Some(0) }];
         vec![Device { info, description: "node0".into(), capabilities: 0, ports }]
     }

@@ -171,7 +171,8 @@ impl Tree {
     fn interface(&mut self, interface: &Interface, port: &PortInfo, number: u8) -> String {
         let directory = self.member("net", &interface.name);
         let up = port.state == PortState::Active;
-        self.file(&directory, "address", port.mac.map(|byte| format!("{byte:02x}")).join(":"));
+        let address = interface.hardware_address.iter().map(|byte| format!("{byte:02x}"));
+        self.file(&directory, "address", address.collect::<Vec<_>>().join(":"));
         self.file(&directory, "carrier", u8::from(up));
         self.file(&directory, "dev_id", "0x0");
         self.file(&directory, "dev_port", number - 1);
@@ -179,7 +180,7 @@ impl Tree {
         self.file(&directory, "mtu", interface.mtu);
         self.file(&directory, "operstate", if up { "up" } else { "down" });
         self.file(&directory, "speed", lanes(port.width) * lane_speed(port.speed).0 * 100);
-        self.file(&directory, "type", libc::ARPHRD_ETHER);
+        self.file(&directory, "type", interface.hardware_type());
         directory
     }
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use verbsim_ipc::adapter::{DeviceInfo, Link, PortInfo};
+pub use verbsim_ipc::hosts::Interface;
 use verbsim_wire::{Guid, MigrationState, QpState, QpType};
 
 /// The version of each device's own user interface, in sysfs and over netlink.
@@ -38,14 +39,6 @@ pub struct Port {
     pub interface: Option<Interface>,
     /// The N of `umadN`. An iWARP port has none.
     pub umad: Option<u32>,
-}
-
-/// The network interface that carries a port's IP address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interface {
-    pub index: u32,
-    pub name: String,
-    pub mtu: u32,
 }
 
 /// One of a port's counts. `group` is its directory in sysfs, such as `hw_counters`.

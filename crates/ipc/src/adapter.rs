@@ -14,7 +14,9 @@ pub enum Link {
 }
 
 /// One port of the caller's own node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct PortRef {
     /// The N of `vsimN`.
     pub device: u8,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::adapter::Link;
 
-/// The most bytes after a frame's Ethernet header and VLAN tags.
+/// The most bytes after a frame's Ethernet header and VLAN tag.
 pub const ETHERNET_MTU: u32 = 9000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

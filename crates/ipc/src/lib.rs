@@ -7,6 +7,7 @@ pub mod capture;
 pub mod cm;
 pub mod connection;
 pub mod control;
+pub mod ether;
 pub mod hidden;
 pub mod hosts;
 pub mod message;

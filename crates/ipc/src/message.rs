@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use verbsim_wire::{Gid, Lid, Qpn};
 
 use crate::adapter::{DeviceInfo, PortEvent, PortInfo, PortRef};
+use crate::ether::{self, Lan, RuleId};
 use crate::resource::{Kind, Number, Resource};
 use crate::route::{Datagram, Destination, Peer, ProcessId, Route};
 
@@ -51,6 +52,7 @@ pub enum Request {
         lid: Lid,
     },
     Send(Datagram),
+    Ether(ether::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +63,7 @@ pub enum Reply {
     Attached(Attached),
     Created(Number),
     Route(Route),
+    Lan(Lan),
     Peer(Peer),
 }
 
@@ -87,4 +90,6 @@ pub enum Notice {
     PeerGone(ProcessId),
     Port(PortRef, PortEvent),
     Receive(Datagram),
+    /// From the TAP device.
+    Frame(RuleId, Vec<u8>),
 }

@@ -66,7 +66,7 @@ impl Server {
         let mut reactor = Reactor::new()?;
         let listener = Listener::bind(directory)?;
         reactor.watch(&listener.socket, Interest::READABLE, Self::accept, 0)?;
-        Ok(Self {
+        let mut server = Self {
             cm: cm::Cm::new(&mut fabric)?,
             options,
             directory: directory.into(),
@@ -80,7 +80,9 @@ impl Server {
             clients: FxHashMap::default(),
             last_client: 0,
             stopping: false,
-        })
+        };
+        server.attach_tap()?;
+        Ok(server)
     }
 
     /// Serves until `fd` is readable or the fabric is told to end.

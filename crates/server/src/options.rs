@@ -51,6 +51,10 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub profile: Option<Profile>,
 
+    /// Join the Ethernet switch to this TAP device, which must exist
+    #[arg(long, value_name = "NAME")]
+    pub tap: Option<String>,
+
     /// Read these options from a TOML file; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]

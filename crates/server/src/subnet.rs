@@ -25,6 +25,8 @@ pub enum StartError {
     AdapterPorts(String, u8),
     #[error("the topology has no host to run on")]
     NoHost,
+    #[error("cannot join the TAP device {name:?}: {cause}")]
+    Tap { name: String, cause: String },
     #[error("cannot start the fabric")]
     System(#[from] std::io::Error),
 }

@@ -24,10 +24,9 @@ impl View<'_> {
         let ports =
             interfaces.filter(|(_, it)| it.port.device == info.index).map(|(serial, it)| {
                 let port = fabric.port_info(it.id);
-                let (index, name, mtu) = (it.index, it.name.clone(), port.active_mtu.bytes());
                 Port {
                     info: verbsim_ipc::adapter::PortInfo { mac: it.mac(), ..port },
-                    interface: Some(view::Interface { index, name, mtu }),
+                    interface: Some(self.server.describe_interface(it)),
                     umad: (info.link != Link::Iwarp).then_some(serial),
                 }
             });

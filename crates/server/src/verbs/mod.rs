@@ -1,5 +1,6 @@
 //! The verbs service: what the kernel and the adapter's firmware would keep for a node.
 
+mod ether;
 mod groups;
 mod objects;
 mod process;
@@ -21,6 +22,7 @@ use verbsim_ipc::route::ProcessId;
 use verbsim_shm::Shared;
 use verbsim_shm::table::{Board, Counter};
 
+use self::ether::Ether;
 use self::groups::Groups;
 pub use self::groups::Member;
 use self::objects::Inventory;
@@ -44,6 +46,7 @@ pub struct Verbs {
     inventories: FxHashMap<(usize, u8, Kind), Inventory>,
     blocks: Blocks,
     groups: Groups,
+    ether: Ether,
     /// Nodes on which someone has looked for a queue pair in vain, and may remember that.
     missed: FxHashSet<usize>,
     /// The adapter counters of processes that have ended.
@@ -63,6 +66,7 @@ impl Verbs {
             inventories: FxHashMap::default(),
             blocks: Blocks::default(),
             groups: Groups::default(),
+            ether: Ether::default(),
             missed: FxHashSet::default(),
             retired: FxHashMap::default(),
         })
@@ -106,6 +110,7 @@ impl Server {
             Request::Resolve(destination) => {
                 return Ok(bare(Reply::Route(self.resolve(node, id, destination)?)));
             }
+            Request::Ether(request) => return self.ether_request(node, id, request),
             Request::Connect(other) => return self.introduce(id, other),
             Request::Update { device, number, resource } => {
                 self.update_object(id, device, number, resource)?;

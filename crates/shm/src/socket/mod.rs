@@ -4,6 +4,7 @@
 //! cancelled, and are what the preload library hooks.
 
 mod batch;
+mod tap;
 mod tcp;
 
 use std::io;
@@ -11,6 +12,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 pub use batch::{BATCH, Incoming, Outgoing, receive_batch, send_batch};
 use libc::{c_int, c_long};
+pub use tap::open_tap;
 pub use tcp::{TcpInfo, tcp_info};
 
 /// Makes [`receive_batch`] report each datagram's traffic class and hop limit.

@@ -72,13 +72,15 @@ fn plugins_load_by_runpath_and_even_with_deep_binding() {
 
 #[test]
 fn the_stand_in_keeps_the_real_library_out() {
-    let script = "ibv_devices; ldd $(command -v ibv_devices) >loaded; fails grep 'libibverbs.* /lib' loaded";
+    let script =
+        "ibv_devices; ldd $(command -v ibv_devices) >loaded; fails grep 'libibverbs.* /lib' loaded";
     Sandbox::new().run("--stand-in", script).success().stdout_has("vsim0");
 }
 
 #[test]
 fn other_preloads_are_kept_and_ours_is_named_once() {
-    let script = "LD_PRELOAD=libm.so.6 verbsim run -- verbsim run --node node1 -- printenv LD_PRELOAD";
+    let script =
+        "LD_PRELOAD=libm.so.6 verbsim run -- verbsim run --node node1 -- printenv LD_PRELOAD";
     let outcome = Sandbox::new().shell(script);
     outcome.success().stdout_has("libm.so.6:");
     assert_eq!(outcome.stdout.matches("libverbsim.so").count(), 1);

@@ -1,5 +1,5 @@
 //! Tests that run the command as a user would. They share one binary, which is quick to link.
 
+mod libc;
 mod run;
 mod topology;
-mod libc;
