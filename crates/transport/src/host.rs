@@ -19,6 +19,9 @@ pub enum Source<'a> {
 /// Where the payload of the packet that is being received goes.
 #[derive(Clone, Copy, Debug)]
 pub enum Place<'a> {
+    /// The list of a receive request.
+    Receive { list: &'a [Sge], offset: u32 },
+    /// The list of a READ.
     Local { list: &'a [Sge], offset: u32 },
     Remote { rkey: Rkey, address: u64 },
 }

@@ -183,6 +183,11 @@ impl SendQueue {
         }
     }
 
+    /// Takes back the last `count` requests, which have not started.
+    pub fn retract(&mut self, count: u32) {
+        self.end = self.end.wrapping_sub(count);
+    }
+
     /// Frees the slots before a polled completion's `position`.
     #[inline]
     pub fn free(&mut self, position: u32) {

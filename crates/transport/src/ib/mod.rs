@@ -115,6 +115,11 @@ impl QueuePair {
         self.requester.next_psn()
     }
 
+    /// The PSN of the oldest packet that awaits its answer.
+    pub fn unacknowledged(&self) -> Psn {
+        self.requester.unacked
+    }
+
     #[inline]
     pub fn rq_psn(&self) -> Psn {
         self.responder.expected()
@@ -293,8 +298,9 @@ impl QueuePair {
     }
 
     /// Takes the news that the peer executed the requests before `psn` on this side's behalf.
-    pub fn skip_to(&mut self, psn: Psn) {
+    pub fn skip_to(&mut self, psn: Psn, host: &mut impl Host) {
         self.responder.expect(psn);
+        self.responder.establish(&self.context, host);
     }
 
     /// Section 17.2.8.1: each side follows the other's MigReq bit.

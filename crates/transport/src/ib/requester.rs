@@ -23,7 +23,7 @@ pub struct Requester {
     current: u32,
     /// The first request that has no PSNs yet.
     started: u32,
-    unacked: Psn,
+    pub unacked: Psn,
     /// The PSN to send now. It goes back after a loss.
     cursor: Psn,
     next: Psn,

@@ -63,7 +63,16 @@ impl Responder {
     }
 
     pub fn expect(&mut self, psn: Psn) {
-        self.expected = psn;
+        (self.expected, self.naked) = (psn, false);
+    }
+
+    /// The first packet in RTR raises an event.
+    #[inline]
+    pub fn establish(&mut self, qp: &Context, host: &mut impl Host) {
+        if qp.attr.state == QpState::Rtr && !self.established && qp.kind.is_connected() {
+            self.established = true;
+            host.raise(Event::Established);
+        }
     }
 
     /// An error moves the queue pair to the error state.
@@ -90,10 +99,7 @@ impl Responder {
             host.note(Note::OutOfSequence);
             self.partial = Partial::None;
         }
-        if qp.attr.state == QpState::Rtr && !self.established && qp.kind.is_connected() {
-            self.established = true;
-            host.raise(Event::Established);
-        }
+        self.establish(qp, host);
         match self.execute(qp, queue, packet, host) {
             Ok(psns) => {
                 self.expected = packet.psn.plus(psns);
@@ -231,7 +237,7 @@ impl Responder {
         if length > room {
             return Err(Failure::ReceiveTooSmall { room, length }.into());
         }
-        host.store(Place::Local { list, offset }).map_err(Failure::Local)?;
+        host.store(Place::Receive { list, offset }).map_err(Failure::Local)?;
         self.partial = Partial::Send;
         if packet.last {
             if let Extra::Invalidate(rkey) = packet.extra {

@@ -1,0 +1,240 @@
+//! Completion queues and completion channels.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+use verbsim_ipc::message::Request;
+use verbsim_ipc::resource::{Kind, Number, Resource};
+
+use crate::arena::Object;
+use crate::engine::Core;
+use crate::error::{at_most, require, unused};
+use crate::events::EventQueue;
+use crate::{Completion, Context, Engine, Error, EventKind, Id, Result, Status, Subject};
+
+pub struct Channel {
+    /// The cookies of the queues that have fired.
+    events: EventQueue<u64>,
+    users: u32,
+}
+
+impl Object for Channel {
+    const NAME: &'static str = "completion channel";
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CqInit {
+    pub entries: u32,
+    pub channel: Option<Id<Channel>>,
+    pub vector: u32,
+    pub cookie: u64,
+    /// Stamp each completion with CLOCK_MONOTONIC, in nanoseconds.
+    pub timestamps: bool,
+    /// A full queue loses its oldest completion instead of failing.
+    pub ignore_overrun: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Armed {
+    No,
+    Solicited,
+    Any,
+}
+
+pub struct Cq {
+    pub(crate) context: Id<Context>,
+    pub(crate) number: Number,
+    pub(crate) users: u32,
+    /// `entries` is the real size.
+    init: CqInit,
+    /// Each with the slot of its queue pair.
+    completions: VecDeque<(Completion, u32)>,
+    armed: Armed,
+    pub(crate) overrun: bool,
+}
+
+impl Object for Cq {
+    const NAME: &'static str = "completion queue";
+}
+
+impl Cq {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.completions.is_empty()
+    }
+
+    /// Drops the completions of a queue pair that is reset or destroyed.
+    pub(crate) fn purge(&mut self, slot: u32) {
+        self.completions.retain(|(_, owner)| *owner != slot);
+    }
+}
+
+fn reserve(completions: &mut VecDeque<(Completion, u32)>, entries: u32) -> Result<()> {
+    let more = (entries as usize).saturating_sub(completions.len());
+    let failed = Error::system("cannot allocate the completion queue");
+    completions.try_reserve_exact(more).map_err(|_| failed(Errno::NOMEM))
+}
+
+impl Core {
+    /// Like an adapter, this rounds up to one less than a power of two.
+    fn cq_size(&self, device: u8, entries: u32) -> Result<u32> {
+        let limit = self.device(device).limits.max_cqe;
+        require(entries > 0, "a completion queue needs at least one entry")?;
+        at_most("cqe", entries, limit)?;
+        Ok(((entries + 1).next_power_of_two() - 1).min(limit))
+    }
+
+    #[inline]
+    pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
+        let cq = &mut self.cqs[id];
+        if cq.completions.len() >= cq.init.entries as usize || cq.overrun {
+            if !cq.init.ignore_overrun {
+                return self.overrun(id);
+            }
+            cq.completions.pop_front();
+        }
+        if cq.init.timestamps {
+            let now = clock_gettime(ClockId::Monotonic);
+            completion.timestamp = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+        }
+        cq.completions.push_back((completion, slot));
+        let urgent = completion.solicited || completion.status != Status::Success;
+        if cq.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
+            self.fire(id);
+        }
+    }
+
+    fn fire(&mut self, id: Id<Cq>) {
+        let cq = &mut self.cqs[id];
+        cq.armed = Armed::No;
+        self.agenda.armed_cqs -= 1;
+        if let Some(channel) = cq.init.channel {
+            self.channels[channel].events.push(cq.init.cookie);
+        }
+    }
+
+    #[cold]
+    fn overrun(&mut self, id: Id<Cq>) {
+        let cq = &mut self.cqs[id];
+        if !std::mem::replace(&mut cq.overrun, true) {
+            let (context, subject) = (cq.context, Subject::Cq(cq.init.cookie));
+            self.raise(context, EventKind::CqError, subject);
+        }
+        self.agenda.overrun = true;
+    }
+}
+
+impl Engine {
+    /// Also gives its descriptor. After each eight-byte read of that, call
+    /// [`Self::take_cq_event`], and read again if there is none.
+    pub fn create_channel(&mut self) -> Result<(Id<Channel>, OwnedFd)> {
+        let (events, fd) = EventQueue::new()?;
+        Ok((self.core.channels.add(Channel { events, users: 0 }), fd))
+    }
+
+    pub fn destroy_channel(&mut self, id: Id<Channel>) -> Result<()> {
+        unused(Channel::NAME, self.core.channels.get(id)?.users, "completion queues")?;
+        self.core.channels.remove(id).map(drop)
+    }
+
+    /// The cookie of the next queue that fired.
+    pub fn take_cq_event(&mut self, id: Id<Channel>) -> Result<Option<u64>> {
+        Ok(self.core.channels.get_mut(id)?.events.take())
+    }
+
+    /// Also gives the real size.
+    pub fn create_cq(&mut self, context: Id<Context>, init: CqInit) -> Result<(Id<Cq>, u32)> {
+        let core = &mut self.core;
+        let Context { device, number, .. } = *core.contexts.get(context)?;
+        let entries = core.cq_size(device, init.entries)?;
+        let limits = &core.device(device).limits;
+        at_most("comp_vector", init.vector, limits.completion_vectors.saturating_sub(1))?;
+        if init.timestamps && !limits.timestamps {
+            return Err(Error::Unsupported("completion timestamps"));
+        }
+        init.channel.map(|channel| core.channels.get(channel)).transpose()?;
+        let mut completions = VecDeque::new();
+        reserve(&mut completions, entries)?;
+        let number = core.fabric.create(device, Resource::Cq { context: number, entries })?;
+        if let Some(channel) = init.channel {
+            core.channels[channel].users += 1;
+        }
+        let (init, armed) = (CqInit { entries, ..init }, Armed::No);
+        let cq = Cq { context, number, users: 0, init, completions, armed, overrun: false };
+        Ok((core.cqs.add(cq), entries))
+    }
+
+    /// Gives the real size.
+    pub fn resize_cq(&mut self, id: Id<Cq>, entries: u32) -> Result<u32> {
+        let core = &mut self.core;
+        let Context { device, number: context, .. } = core.contexts[core.cqs.get(id)?.context];
+        let size = core.cq_size(device, entries)?;
+        let cq = &mut core.cqs[id];
+        at_most("the count of unpolled completions", cq.completions.len() as u64, entries)?;
+        reserve(&mut cq.completions, size)?;
+        let resource = Resource::Cq { context, entries: size };
+        core.fabric.call(&Request::Update { device, number: cq.number, resource })?;
+        cq.init.entries = size;
+        Ok(size)
+    }
+
+    /// Its events that have not been taken go with it.
+    pub fn destroy_cq(&mut self, id: Id<Cq>) -> Result<()> {
+        let core = &mut self.core;
+        unused(Cq::NAME, core.cqs.get(id)?.users, "work queues")?;
+        let cq = core.cqs.remove(id)?;
+        core.agenda.armed_cqs -= u32::from(cq.armed != Armed::No);
+        core.withdraw(cq.context, Subject::Cq(cq.init.cookie));
+        if let Some(channel) = cq.init.channel {
+            core.channels[channel].users -= 1;
+            core.channels[channel].events.withdraw(|&cookie| cookie == cq.init.cookie);
+        }
+        core.fabric.destroy(core.contexts[cq.context].device, Kind::Cq, cq.number);
+        Ok(())
+    }
+
+    /// Asks for an event at the next completion.
+    pub fn arm_cq(&mut self, id: Id<Cq>, solicited_only: bool) -> Result<()> {
+        let cq = self.core.cqs.get_mut(id)?;
+        if cq.init.channel.is_some() {
+            self.core.agenda.armed_cqs += u32::from(cq.armed == Armed::No);
+            cq.armed = cq.armed.max(if solicited_only { Armed::Solicited } else { Armed::Any });
+            self.prepare_to_sleep();
+        }
+        Ok(())
+    }
+
+    /// Hands up to `most` completions to `take`. Most callers want [`crate::poll_cq`].
+    #[inline]
+    pub fn poll_cq(
+        &mut self,
+        id: Id<Cq>,
+        most: usize,
+        mut take: impl FnMut(&Completion),
+    ) -> Result<usize> {
+        if self.core.cqs.get(id)?.is_empty() {
+            self.poll();
+        }
+        let completions = &mut self.core.cqs[id].completions;
+        let count = most.min(completions.len());
+        for _ in 0..count {
+            let Some((completion, slot)) = completions.front() else { break };
+            if !completion.opcode.is_receive()
+                && let Some(qp) = self.qps.at_mut(*slot)
+            {
+                qp.machine.sends.free(completion.position);
+            }
+            take(completion);
+            completions.pop_front();
+        }
+        if count > 0 {
+            self.core.agenda.idle_polls = 0;
+            if completions.is_empty() {
+                // Starting again at the front keeps a large queue in few cache lines.
+                completions.clear();
+            }
+        }
+        Ok(count)
+    }
+}

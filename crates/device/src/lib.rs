@@ -1,0 +1,48 @@
+//! Verbs objects in safe Rust, and the engine that drives them.
+//!
+//! A process has one [`Engine`], behind [`lock`]. Objects are named by [`Id`]s, which fail cleanly
+//! once their object is destroyed and in a forked child. A `cookie` is the caller's own name for an
+//! object, which comes back in its events.
+
+mod adapter;
+mod address;
+mod arena;
+mod context;
+mod cq;
+mod engine;
+mod error;
+mod events;
+mod fabric;
+mod keys;
+mod link;
+mod notices;
+mod progress;
+mod qp;
+mod region;
+mod runtime;
+mod srq;
+mod timers;
+mod window;
+mod xrc;
+
+pub use verbsim_shm::Memory;
+pub use verbsim_shm::remote::Rung;
+pub use verbsim_transport::{
+    Access, AddressVector, AttrMask, Bind, Completion, CompletionFlags, CompletionOpcode, Detail,
+    GlobalRoute, Opcode, Path, QpAttr, SendFlags, SendRequest, Sge, Status,
+};
+
+pub use address::Ah;
+pub use arena::Id;
+pub use context::{Context, Pd};
+pub use cq::{Channel, Cq, CqInit};
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use events::{AsyncEvent, EventKind, Subject};
+pub use fabric::devices;
+pub use keys::Key;
+pub use qp::{Capacity, Poster, Qp, QpInit};
+pub use runtime::{Guard, lock, poll_cq};
+pub use srq::{Srq, SrqAttr, SrqInit};
+pub use window::WindowType;
+pub use xrc::Xrcd;

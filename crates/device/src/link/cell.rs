@@ -1,0 +1,165 @@
+//! A packet in one cache line.
+//!
+//! | Word | Content |
+//! |---|---|
+//! | 0 | the ring's byte, operation, service, flags, P_Key, length |
+//! | 1 | the queue pair's slot and the low bits of its number, PSN, count of packets |
+//! | 2 | immediate data or key to invalidate, riding acknowledgement, syndrome |
+//! | 3, 4 | the remote range, or a datagram's origin |
+//! | 5, 6 | an atomic's operands |
+//! | 7 | an XRC request's shared receive queue |
+//!
+//! A payload that fits in the words that its packet does not use lies there.
+
+use std::ops::Range;
+
+use verbsim_shm::ring::Words;
+use verbsim_shm::table::MAX_QPS;
+use verbsim_wire::packet::{Extra, Operation, Origin, Packet, Remote, Service, Syndrome};
+use verbsim_wire::{Lid, Pkey, Psn, Qpn, Rkey};
+
+const SLOT_BITS: u32 = MAX_QPS.ilog2();
+
+const OPERATIONS: [Operation; 8] = {
+    use Operation::*;
+    [Send, Write, Read, CompareSwap, FetchAdd, ReadResponse, AtomicResponse, Acknowledge]
+};
+const SERVICES: [Service; 4] = [Service::Rc, Service::Uc, Service::Ud, Service::Xrc];
+
+/// Names a queue pair within its process, well enough to tell it from the slot's earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(u32);
+
+impl Label {
+    #[inline]
+    pub fn new(slot: u32, qpn: Qpn) -> Self {
+        Self(qpn.0 << SLOT_BITS | (slot % MAX_QPS as u32))
+    }
+
+    #[inline]
+    pub fn slot(self) -> u32 {
+        self.0 % MAX_QPS as u32
+    }
+}
+
+/// The bytes of the cell that hold the payload, if it fits.
+#[inline]
+pub fn inline_range(packet: &Packet) -> Option<Range<usize>> {
+    let short = packet.service != Service::Ud && packet.operation != Operation::Write;
+    let start = if short { 24 } else { 40 };
+    let end = start + packet.length as usize;
+    (end <= if packet.service == Service::Xrc { 56 } else { 64 }).then_some(start..end)
+}
+
+#[inline]
+pub fn encode(packet: &Packet, label: Label) -> Words {
+    let (extra_kind, extra) = match packet.extra {
+        Extra::None => (0, 0),
+        Extra::Immediate(data) => (1, data),
+        Extra::Invalidate(rkey) => (2, rkey.0),
+    };
+    let (origin, remote) = (&packet.origin, &packet.remote);
+    let flags = [
+        packet.first,
+        packet.last,
+        packet.solicited,
+        packet.ack_request,
+        packet.migrated,
+        packet.acknowledged.is_some(),
+        origin.global,
+    ];
+    let flags = flags.into_iter().rfold(0, |bits, flag| bits << 1 | u64::from(flag));
+    let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+    let (third, fourth) = match packet.service {
+        Service::Ud => (
+            pair(origin.qkey, origin.qpn.0 << 8 | u32::from(origin.service_level)),
+            pair(origin.lid.0.into(), origin.path_bits.into()),
+        ),
+        _ => (remote.address, pair(remote.rkey.0, remote.length)),
+    };
+    let acknowledged = packet.acknowledged.unwrap_or_default().get();
+    [
+        (packet.operation as u64) << 8
+            | (packet.service as u64) << 11
+            | extra_kind << 13
+            | flags << 16
+            | u64::from(packet.pkey.0) << 24
+            | u64::from(packet.length) << 40,
+        pair(label.0, packet.psn.get() << 8 | packet.packets.wrapping_sub(1) & 0xff),
+        pair(extra, acknowledged << 8 | u32::from(packet.syndrome.code())),
+        third,
+        fourth,
+        packet.operand,
+        packet.compare,
+        packet.srq.into(),
+    ]
+}
+
+/// Any words make a packet. Fields that it has no use for may hold bytes of its payload.
+#[inline]
+pub fn decode(words: &Words) -> (Packet, Label) {
+    let (low, high) = (|word: usize| words[word] as u32, |word: usize| (words[word] >> 32) as u32);
+    let flag = |bit: u32| words[0] >> (16 + bit) & 1 != 0;
+    let service = SERVICES[words[0] as usize >> 11 & 3];
+    let origin = match service {
+        Service::Ud => Origin {
+            qkey: low(3),
+            qpn: Qpn(high(3) >> 8),
+            service_level: high(3) as u8,
+            lid: Lid(low(4) as u16),
+            path_bits: high(4) as u8,
+            global: flag(6),
+        },
+        _ => Origin::default(),
+    };
+    let packet = Packet {
+        service,
+        operation: OPERATIONS[words[0] as usize >> 8 & 7],
+        first: flag(0),
+        last: flag(1),
+        solicited: flag(2),
+        ack_request: flag(3),
+        migrated: flag(4),
+        acknowledged: flag(5).then_some(Psn::new(high(2) >> 8)),
+        pkey: Pkey((words[0] >> 24) as u16),
+        length: (words[0] >> 40) as u32,
+        psn: Psn::new(high(1) >> 8),
+        packets: (high(1) & 0xff) + 1,
+        extra: match words[0] >> 13 & 3 {
+            1 => Extra::Immediate(low(2)),
+            2 => Extra::Invalidate(Rkey(low(2))),
+            _ => Extra::None,
+        },
+        syndrome: Syndrome::from_code(high(2) as u8).unwrap_or_default(),
+        remote: Remote { address: words[3], rkey: Rkey(low(4)), length: high(4) },
+        operand: words[5],
+        compare: words[6],
+        srq: low(7),
+        origin,
+        destination: Qpn(0),
+        msn: 0,
+    };
+    (packet, Label(low(1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_cell_gives_a_packet_that_survives_another_trip(words: Words) {
+            let (mut packet, label) = decode(&words);
+            let (again, same) = decode(&encode(&packet, label));
+            if packet.service == Service::Ud {
+                packet.remote = again.remote;
+            }
+            prop_assert_eq!((again, same), (packet, label));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The routing header that a datagram's receiver finds at the start of its buffer.
+
+use std::net::IpAddr;
+
+use verbsim_ipc::adapter::Link;
+use verbsim_wire::Gid;
+use verbsim_wire::packet::{Extra, GRH_BYTES, Packet};
+
+use crate::GlobalRoute;
+
+const UDP: u8 = 17;
+const IBA_TRANSPORT: u8 = 0x1b;
+
+/// Gives the header, and for RoCE the kind of network, which a completion shows as its `sl`.
+pub fn header(
+    link: Link,
+    source: Gid,
+    route: &GlobalRoute,
+    packet: &Packet,
+) -> ([u8; GRH_BYTES as usize], Option<u8>) {
+    // BTH, DETH and ICRC, any immediate data, and the padded payload.
+    let transport = 24
+        + if packet.extra == Extra::None { 0 } else { 4 }
+        + packet.length.next_multiple_of(4) as u16;
+    let mut bytes = [0; GRH_BYTES as usize];
+    if let (Link::Roce, IpAddr::V4(from), IpAddr::V4(to)) = (link, source.ip(), route.gid.ip()) {
+        let ip = &mut bytes[20..];
+        let [high, low] = (transport + 28).to_be_bytes();
+        ip[..10].copy_from_slice(&[
+            0x45,
+            route.traffic_class,
+            high,
+            low,
+            0,
+            0,
+            0x40,
+            0,
+            route.hop_limit,
+            UDP,
+        ]);
+        ip[12..16].copy_from_slice(&from.octets());
+        ip[16..].copy_from_slice(&to.octets());
+        let sum: u32 = ip.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+        ip[10..12].copy_from_slice(
+            &(!((sum + (sum >> 16) + (((sum & 0xffff) + (sum >> 16)) >> 16)) as u16)).to_be_bytes(),
+        );
+        return (bytes, Some(2));
+    }
+    let roce = link == Link::Roce;
+    let (length, next) = if roce { (transport + 8, UDP) } else { (transport, IBA_TRANSPORT) };
+    let first = 6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;
+    bytes[..4].copy_from_slice(&first.to_be_bytes());
+    bytes[4..6].copy_from_slice(&length.to_be_bytes());
+    (bytes[6], bytes[7]) = (next, route.hop_limit);
+    bytes[8..24].copy_from_slice(&source.0);
+    bytes[24..].copy_from_slice(&route.gid.0);
+    (bytes, roce.then_some(1))
+}

@@ -1,0 +1,186 @@
+//! Another process, or this one, with which packets are exchanged.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use verbsim_ipc::hidden::Hidden;
+use verbsim_ipc::message::{Reply, Request};
+use verbsim_ipc::route::{self, ProcessId, Target};
+use verbsim_shm::channel::{self, Outbound};
+use verbsim_shm::remote::Remote;
+use verbsim_shm::table::{Flow, Table};
+use verbsim_shm::{Shared, Writable};
+use verbsim_transport::{MemoryError, Unsent};
+use verbsim_wire::packet::Packet;
+use zerocopy::IntoBytes;
+
+use super::cell::{self, Label};
+use super::{Inlet, Links};
+use crate::engine::Core;
+use crate::events::signal;
+use crate::{Error, Result, Rung};
+
+/// A peer that takes nothing for this long loses unreliable packets instead of holding them up.
+const CLOGGED: Duration = Duration::from_secs(1);
+
+pub(crate) struct Peer {
+    pub info: route::Peer,
+    pub table: Shared<Table>,
+    pub remote: Remote,
+    pub(super) outbound: Outbound,
+    doorbell: Hidden,
+    /// Kept only if it is the way into the peer's memory.
+    mem: Option<Hidden>,
+    is_self: bool,
+    /// What the peer had taken when its lane was found full, and when that was.
+    full: Option<(u32, Instant)>,
+}
+
+/// One queue pair of a peer, and the counters of the path to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop {
+    pub(super) peer: usize,
+    pub(super) label: Label,
+    pub(super) flow: &'static Flow,
+}
+
+impl Peer {
+    pub(super) fn mem(&self) -> Option<BorrowedFd<'_>> {
+        self.mem.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Wakes its helper thread, whether or not that asked for it.
+    pub fn rouse(&self) {
+        signal(&self.doorbell);
+    }
+
+    /// Whether it has yet to look at some of what it was sent.
+    pub fn is_behind(&self) -> bool {
+        !self.outbound.is_drained()
+    }
+
+    /// For a lane that has just been found full.
+    #[cold]
+    pub(super) fn is_clogged(&mut self) -> bool {
+        let taken = self.outbound.taken();
+        let full =
+            self.full.filter(|full| full.0 == taken).unwrap_or_else(|| (taken, Instant::now()));
+        self.full = Some(full);
+        full.1.elapsed() > CLOGGED
+    }
+}
+
+impl Links {
+    /// Sends a packet whose payload `fill` writes. The peer is told by [`Self::tell`].
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        hop: Hop,
+        packet: &Packet,
+        fill: impl FnOnce(Writable) -> std::result::Result<(), MemoryError>,
+    ) -> std::result::Result<(), Unsent> {
+        self.will_tell(hop.peer);
+        let outbound = &mut self.peers[hop.peer].outbound;
+        let inline = cell::inline_range(packet);
+        let bulk = if inline.is_some() { 0 } else { packet.length as usize };
+        let Some(run) = outbound.reserve(bulk) else {
+            outbound.ask_for_room();
+            return Err(Unsent::Full);
+        };
+        let mut words = cell::encode(packet, hop.label);
+        fill(inline.map_or(run, |range| (&mut words.as_mut_bytes()[range]).into()))
+            .map_err(Unsent::Memory)?;
+        outbound.push(&words, bulk);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn will_tell(&mut self, peer: usize) {
+        if self.untold != Some(peer) {
+            self.tell();
+            self.untold = Some(peer);
+        }
+    }
+
+    /// Rings the doorbell of the last peer that was sent something, if it is asleep.
+    #[inline]
+    pub fn tell(&mut self) {
+        if let Some(peer) = self.untold.take().and_then(|peer| self.peers.get(peer)) {
+            if peer.is_self {
+                self.loopback = true;
+            } else if peer.table.bell.0.claim() {
+                peer.rouse();
+            }
+        }
+    }
+
+    pub fn index_of(&self, process: ProcessId) -> Option<usize> {
+        self.by_process.get(&process).copied()
+    }
+
+    pub fn forget(&mut self, index: usize) {
+        let peer = self.peers.remove(index);
+        self.by_process.remove(&peer.info.process);
+        self.departures += 1;
+    }
+}
+
+impl Core {
+    /// Moves whenever a [`Hop`] may have gone bad.
+    #[inline]
+    pub(super) fn epoch(&self) -> u64 {
+        self.board.epoch().wrapping_add(self.links.departures)
+    }
+
+    /// Takes in a peer that the fabric introduces. Both sides may ask at once, so it may be known.
+    pub fn meet(&mut self, info: route::Peer, fds: Vec<OwnedFd>) -> Result<usize> {
+        if let Some(index) = self.links.index_of(info.process) {
+            return Ok(index);
+        }
+        let mut fds = fds.into_iter();
+        let (Some(lanes), Some(table), Some(doorbell), mem) =
+            (fds.next(), fds.next(), fds.next(), fds.next())
+        else {
+            return Err(Error::FabricGone);
+        };
+        let (me, links) = (self.me.process, &mut self.links);
+        let no_memory = Error::system("cannot map a peer's shared memory");
+        let (outbound, inbound) =
+            channel::open(lanes, me > info.process, me < info.process).map_err(&no_memory)?;
+        let table = Shared::<Table>::open(table).map_err(no_memory)?;
+        let remote = Remote::probe(&table, mem.as_ref().map(AsFd::as_fd), links.best_rung);
+        let mem = mem.filter(|_| remote.rung() == Rung::Mem).map(Hidden::new);
+        let (process, doorbell) = (info.process, Hidden::new(doorbell));
+        let peer = Peer {
+            info,
+            table,
+            remote,
+            outbound,
+            doorbell,
+            mem,
+            is_self: process == me,
+            full: None,
+        };
+        let index = links.peers.insert(peer);
+        links.by_process.insert(process, index);
+        links.new_inlets.push(Inlet { peer: index, inbound });
+        // The peer may have sent already, and rung before this side had a lane to look at.
+        links.loopback = true;
+        Ok(index)
+    }
+
+    pub(super) fn hop_to(&mut self, target: &Target) -> Result<Hop> {
+        let peer = match self.links.index_of(target.process) {
+            Some(index) => index,
+            None => match self.fabric.exchange(&Request::Connect(target.process), &[])? {
+                (Reply::Peer(info), fds) => self.meet(info, fds)?,
+                _ => return Err(Error::FabricGone),
+            },
+        };
+        Ok(Hop {
+            peer,
+            label: Label::new(target.slot, target.qpn),
+            flow: self.table.flow(target.flow),
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Queue pairs: a transport machine, and its ties to the rest of the device.
+
+mod create;
+mod modify;
+mod multicast;
+mod post;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Instant;
+
+use verbsim_ipc::adapter::PortRef;
+use verbsim_shm::Readable;
+use verbsim_shm::table::QpRecord;
+use verbsim_transport::{Owed, QueuePair};
+use verbsim_wire::{Gid, Lid, Pkey, Psn, QpState, QpType, Qpn};
+
+pub use create::{Capacity, QpInit};
+pub use post::Poster;
+pub(crate) use post::push_receive;
+
+use crate::adapter::Adapter;
+use crate::arena::Object;
+use crate::engine::Core;
+use crate::keys::Accessor;
+use crate::link::Connection;
+use crate::progress::List;
+use crate::timers::Watch;
+use crate::{Context, Cq, Id, Pd, Srq, Xrcd};
+
+pub struct Qp {
+    pub(crate) machine: QueuePair,
+    pub(crate) binding: Binding,
+    pub(crate) init: QpInit,
+    pub(crate) watch: Watch,
+    /// More than one only for an XRC target.
+    pub(crate) openings: u32,
+    groups: Vec<(Gid, Lid)>,
+}
+
+impl Object for Qp {
+    const NAME: &'static str = "queue pair";
+}
+
+/// What the adapter knows of a queue pair while the machine is borrowed.
+pub(crate) struct Binding {
+    pub id: Id<Qp>,
+    pub qpn: Qpn,
+    pub kind: QpType,
+    pub cookie: u64,
+    pub context: Id<Context>,
+    /// The port is 0 until the queue pair has one.
+    pub port: PortRef,
+    pub pkey: Pkey,
+    /// The bits of a LID that the port's LMC leaves free.
+    pub path_mask: u8,
+    /// An XRC target has the next three of the shared receive queue that it is using.
+    pub pd: Option<Id<Pd>>,
+    pub recv_cq: Option<Id<Cq>>,
+    pub srq: Option<Id<Srq>>,
+    pub send_cq: Option<Id<Cq>>,
+    pub xrcd: Option<Id<Xrcd>>,
+    pub record: &'static QpRecord,
+    pub connection: Connection,
+    /// The link had no room for a packet.
+    pub blocked: bool,
+    /// The machine has changed its path.
+    pub migrated: bool,
+    /// A receive has been used since the last message that found none.
+    pub receiving: bool,
+    /// When the message that waits for a receive came, and the count of idle polls then.
+    pub waiting: Option<(Instant, u64)>,
+    /// A bit for each [`List`] that the queue pair is on.
+    pub listed: u8,
+    /// What the record was last given.
+    published: (QpState, Psn),
+}
+
+impl Binding {
+    #[inline]
+    pub fn accessor(&self) -> Accessor {
+        Accessor { pd: self.pd, qp: self.id }
+    }
+}
+
+impl Qp {
+    /// Lets the machine act, and then follows up on what changed.
+    #[inline(always)]
+    pub(crate) fn drive<R>(
+        &mut self,
+        core: &mut Core,
+        incoming: Readable,
+        act: impl FnOnce(&mut QueuePair, &mut Adapter) -> R,
+    ) -> R {
+        let result =
+            act(&mut self.machine, &mut Adapter { core, binding: &mut self.binding, incoming });
+        self.settle(core);
+        result
+    }
+
+    /// Sends whatever may be sent: requests, and the answers that are at least this urgent.
+    #[inline]
+    pub(crate) fn serve(&mut self, core: &mut Core, urgency: Owed) {
+        self.binding.blocked = false;
+        self.drive(core, Readable::default(), |machine, adapter| {
+            if machine.has_unsent() {
+                machine.transmit(adapter);
+            }
+            if machine.owed() >= urgency {
+                machine.respond(adapter);
+            }
+        });
+    }
+
+    #[inline]
+    fn settle(&mut self, core: &mut Core) {
+        if self.binding.migrated {
+            self.rebind(core);
+        }
+        let (machine, binding) = (&self.machine, &mut self.binding);
+        let (state, rq_psn) = (machine.state(), machine.rq_psn());
+        if state != binding.published.0 {
+            binding.record.state.store(state as u32, Release);
+        }
+        if rq_psn != binding.published.1 {
+            binding.record.live.rq_psn.store(rq_psn.get(), Release);
+        }
+        binding.published = (state, rq_psn);
+        binding.record.live.sq_psn.store(machine.sq_psn().get(), Relaxed);
+        match machine.owed() {
+            Owed::Soon | Owed::Now => core.enlist(binding, List::Urgent),
+            _ if binding.blocked => core.enlist(binding, List::Urgent),
+            Owed::Later => core.enlist(binding, List::Lazy),
+            Owed::Nothing => {}
+        }
+        if machine.is_waiting() {
+            core.enlist(binding, List::Timed);
+        }
+    }
+
+    /// The next PSN expected, counting what the peer has executed directly.
+    #[inline]
+    pub(crate) fn shared_rq_psn(&self) -> Psn {
+        Psn::new(self.binding.record.live.rq_psn.load(Acquire))
+    }
+
+    /// Tells the machine of the requests that the peer has executed directly.
+    pub(crate) fn catch_up(&mut self, core: &mut Core) {
+        let psn = self.shared_rq_psn();
+        if psn != self.machine.rq_psn() {
+            // The peer may be further on already, so this value must not be stored back.
+            self.binding.published.1 = psn;
+            self.drive(core, Readable::default(), |machine, adapter| machine.skip_to(psn, adapter));
+        }
+    }
+}

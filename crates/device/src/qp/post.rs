@@ -1,0 +1,119 @@
+//! Posting work requests.
+
+use verbsim_shm::{Readable, Writable};
+use verbsim_transport::{Owed, ReceiveQueue};
+use verbsim_wire::{QpState, QpType};
+
+use crate::error::at_most;
+use crate::{Detail, Engine, Error, Id, Qp, Result, SendFlags, SendRequest, Sge};
+
+/// Adds requests to one send queue. They start together, when this is dropped.
+pub struct Poster<'a> {
+    engine: &'a mut Engine,
+    id: Id<Qp>,
+    added: u32,
+}
+
+impl Poster<'_> {
+    /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
+    #[inline]
+    pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        let Qp { machine, init, .. } = &mut self.engine.qps[self.id];
+        let (opcode, kind, capacity) = (request.opcode, init.kind, &init.capacity);
+        if matches!(machine.state(), QpState::Reset | QpState::Init | QpState::Rtr) {
+            return Err(Error::NotReady(machine.state()));
+        }
+        if !opcode.suits(kind) {
+            return Err(Error::Opcode { opcode, kind });
+        }
+        if machine.sends.is_full() {
+            return Err(Error::SendQueueFull { depth: capacity.max_send_wr });
+        }
+        if request.flags.contains(SendFlags::IP_CSUM) {
+            return Err(Error::Invalid(
+                "IBV_SEND_IP_CSUM needs checksum offload on a raw queue pair".into(),
+            ));
+        }
+        if kind == QpType::Ud && !matches!(request.detail, Detail::Datagram { .. }) {
+            return Err(Error::Invalid("a UD request needs an address handle".into()));
+        }
+        let mut request = *request;
+        if init.signal_all {
+            request.flags |= SendFlags::SIGNALED;
+        }
+        if opcode.is_local() {
+            machine.sends.push(&request, &[], 0);
+        } else if request.flags.contains(SendFlags::INLINE) && !opcode.fetches() {
+            let length = Sge::total(list);
+            at_most("the length of the inline data", length, capacity.max_inline)?;
+            let mut room = Writable::from(machine.sends.next_inline(length as usize));
+            for &Sge { address, length, .. } in list {
+                let unmapped = |_| Error::Unmapped { address, length: length.into() };
+                room.put(Readable::at(address, length as usize)).map_err(unmapped)?;
+            }
+            machine.sends.push(&request, &[], length as usize);
+        } else {
+            at_most("num_sge", list.len() as u64, capacity.max_send_sge)?;
+            machine.sends.push(&request, list, 0);
+        }
+        self.added += 1;
+        Ok(())
+    }
+
+    /// Takes back everything that was pushed.
+    pub fn abort(mut self) {
+        self.engine.qps[self.id].machine.sends.retract(std::mem::take(&mut self.added));
+    }
+}
+
+impl Drop for Poster<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.engine.qps[self.id].serve(&mut self.engine.core, Owed::Now);
+        self.engine.finish();
+    }
+}
+
+#[inline]
+pub(crate) fn push_receive(queue: &mut ReceiveQueue, request: u64, list: &[Sge]) -> Result<()> {
+    if queue.is_full() {
+        return Err(Error::ReceiveQueueFull { depth: queue.depth() });
+    }
+    at_most("num_sge", list.len() as u64, queue.max_sge())?;
+    queue.push(request, list);
+    Ok(())
+}
+
+impl Engine {
+    #[inline]
+    pub fn poster(&mut self, id: Id<Qp>) -> Result<Poster<'_>> {
+        self.qps.get(id)?;
+        Ok(Poster { engine: self, id, added: 0 })
+    }
+
+    /// Posts one request.
+    #[inline]
+    pub fn post_send(&mut self, id: Id<Qp>, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        self.poster(id)?.push(request, list)
+    }
+
+    #[inline]
+    pub fn post_receive(&mut self, id: Id<Qp>, request: u64, list: &[Sge]) -> Result<()> {
+        let qp = self.qps.get_mut(id)?;
+        let state = qp.machine.state();
+        let Some(queue) = &mut qp.machine.receives else {
+            return Err(Error::Invalid("the queue pair has no receive queue of its own".into()));
+        };
+        if state == QpState::Reset {
+            return Err(Error::NotReady(state));
+        }
+        push_receive(queue, request, list)?;
+        if state == QpState::Error {
+            qp.drive(&mut self.core, Readable::default(), |machine, adapter| {
+                machine.enter_error(adapter)
+            });
+        }
+        self.receive_posted();
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Memory regions.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use verbsim_ipc::resource::{Kind, Resource};
+use verbsim_wire::{Lkey, Rkey};
+
+use crate::engine::Core;
+use crate::error::{at_most, require, unused};
+use crate::keys::Role;
+use crate::{Access, Engine, Error, Id, Key, Memory, Pd, Result};
+
+impl Core {
+    /// Lets peers copy to and from a region directly.
+    pub fn publish_key(&self, id: Id<Key>) {
+        let key = &self.keys[id];
+        let Some(memory) = key.memory.as_ref().filter(|_| key.access.intersects(Access::REMOTE))
+        else {
+            return;
+        };
+        let record = self.table.key(key.value);
+        record.pd.store(key.pd.slot, Relaxed);
+        record.access.store(key.access.bits(), Relaxed);
+        record.iova.store(key.iova, Relaxed);
+        record.length.store(memory.length(), Relaxed);
+        record.address.store(memory.address(), Relaxed);
+        record.key.store(key.value, Release);
+    }
+
+    /// Checks a registration, and makes its pages present.
+    pub fn admit(&self, device: u8, memory: &Memory, iova: u64, access: Access) -> Result<()> {
+        let (limits, length) = (&self.device(device).limits, memory.length());
+        require(
+            access.contains(Access::LOCAL_WRITE)
+                || !access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC),
+            "IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_ATOMIC need IBV_ACCESS_LOCAL_WRITE too",
+        )?;
+        require(iova.checked_add(length).is_some(), "the region wraps around the address space")?;
+        if access.contains(Access::ON_DEMAND) {
+            return limits
+                .on_demand_paging
+                .then_some(())
+                .ok_or(Error::Unsupported("on-demand paging"));
+        }
+        at_most("the region's length", length, limits.max_mr_size)?;
+        let writable = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
+        memory.populate(writable).map_err(|_| Error::Unmapped { address: memory.address(), length })
+    }
+}
+
+impl Engine {
+    /// Gives the region and its key. `iova` is the address by which requests name its first byte.
+    pub fn register(
+        &mut self,
+        pd: Id<Pd>,
+        memory: Memory,
+        iova: u64,
+        access: Access,
+    ) -> Result<(Id<Key>, u32)> {
+        let core = &mut self.core;
+        let Pd { device, number, .. } = *core.pds.get(pd)?;
+        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+        core.admit(device, &memory, iova, access)?;
+        let (id, value) = core.keys.vacancy()?;
+        let (lkey, rkey, length) = (Lkey(value), Rkey(value), memory.length());
+        let number =
+            core.fabric.create(device, Resource::Mr { pd: number, lkey, rkey, iova, length })?;
+        let (memory, role) = (Some(memory), Role::Region { windows: 0 });
+        core.keys.insert(id, Key { value, pd, access, iova, memory, number, role });
+        core.pds[pd].users += 1;
+        core.publish_key(id);
+        Ok((id, value))
+    }
+
+    /// When this returns, no peer is copying with the region's key, and none will.
+    pub(crate) fn withdraw_key(&mut self, id: Id<Key>) -> Result<()> {
+        let Key { value, role: Role::Region { windows }, .. } = *self.core.keys.get(id)? else {
+            return Err(Error::Invalid("the key is a window's".into()));
+        };
+        unused("memory region", windows, "bound windows")?;
+        self.core.table.key(value).key.store(0, Relaxed);
+        if !self.await_copies(|key, _| key == value) {
+            self.core.publish_key(id);
+            return Err(Error::Busy(
+                "a peer was stopped while it copied to or from the region".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn deregister(&mut self, id: Id<Key>) -> Result<()> {
+        self.withdraw_key(id)?;
+        self.core.release_key(id, Kind::Mr)
+    }
+}
+
+impl Core {
+    pub fn release_key(&mut self, id: Id<Key>, kind: Kind) -> Result<()> {
+        let key = self.keys.retire(id)?;
+        let pd = &mut self.pds[key.pd];
+        pd.users -= 1;
+        self.fabric.destroy(pd.device, kind, key.number);
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The thread that makes progress while the program does not.
+//!
+//! While the program polls, the helper stands by: peers ring no doorbell, and it only checks now and
+//! then, without the lock, that the polling goes on. Otherwise it sleeps until it is rung or a timer
+//! ends.
+
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use verbsim_ipc::hidden::Hidden;
+use verbsim_shm::table::Table;
+
+use super::state;
+use crate::events::signal;
+use crate::progress::List;
+use crate::{Engine, Error, Result};
+
+/// The longest that anything waits for the helper to notice it.
+const NAP: Duration = Duration::from_millis(2);
+/// After serving a program that makes no calls, the helper looks for more for this long.
+const LINGER: Duration = Duration::from_micros(50);
+/// A program that has polled this often since it armed a completion queue is not about to sleep.
+const STILL_POLLING: u32 = 256;
+
+const DOORBELL: u64 = 0;
+const NOTICES: u64 = 1;
+
+struct Shared {
+    epoll: Hidden,
+    doorbell: Hidden,
+    /// Set by the helper and cleared by a poll, which then does the periodic work.
+    chores: AtomicBool,
+}
+
+pub(crate) struct Helper {
+    shared: Arc<Shared>,
+    /// It may sleep for longer than a nap.
+    parked: bool,
+}
+
+/// What the helper does after a pass.
+enum Next {
+    Again,
+    StandBy,
+    Sleep(Option<Duration>),
+}
+
+impl Helper {
+    pub fn start(table: &'static Table, notices: BorrowedFd) -> Result<Self> {
+        let failed = Error::system("cannot make the helper thread's descriptors");
+        let epoll = Hidden::new(epoll::create(CreateFlags::CLOEXEC).map_err(&failed)?);
+        let doorbell = Hidden::new(
+            eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(&failed)?,
+        );
+        // Edge triggering saves reading the doorbell, whose count never fills.
+        epoll::add(
+            &epoll,
+            &doorbell,
+            EventData::new_u64(DOORBELL),
+            EventFlags::IN | EventFlags::ET,
+        )
+        .map_err(&failed)?;
+        epoll::add(&epoll, notices, EventData::new_u64(NOTICES), EventFlags::IN)
+            .map_err(&failed)?;
+        let shared = Arc::new(Shared { epoll, doorbell, chores: AtomicBool::new(false) });
+        let (own, (announced, started)) = (Arc::clone(&shared), mpsc::sync_channel(0));
+        verbsim_shm::process::spawn_quiet("verbsim", move || {
+            table.presence.announce();
+            let _ = announced.send(());
+            run(&own);
+        })
+        .map_err(Error::system("cannot start the helper thread"))?;
+        let _ = started.recv();
+        table.bell.0.arm();
+        Ok(Self { shared, parked: true })
+    }
+
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.shared.doorbell.as_fd()
+    }
+
+    pub fn unwatch(&self, source: impl AsFd) {
+        let _ = epoll::delete(&self.shared.epoll, source);
+    }
+
+    pub fn rouse(&mut self) {
+        self.parked = false;
+        signal(&self.shared.doorbell);
+    }
+
+    /// There is work that the helper must do within a nap, unless the program does it first.
+    #[inline]
+    pub fn keep_awake(&mut self) {
+        if self.parked {
+            self.rouse();
+        }
+    }
+
+    #[inline]
+    pub fn take_chores(&self) -> bool {
+        self.shared.chores.load(Relaxed) && self.shared.chores.swap(false, Relaxed)
+    }
+}
+
+/// Ends only if its engine failed to start.
+fn run(shared: &Arc<Shared>) {
+    let (mut next, mut worked) = (Next::Sleep(Some(Duration::ZERO)), None);
+    loop {
+        let timeout = match next {
+            Next::Again => Some(Duration::ZERO),
+            Next::StandBy => Some(NAP),
+            Next::Sleep(timeout) => timeout,
+        };
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let mut space = [MaybeUninit::uninit(); 16];
+        let events = epoll::wait(&shared.epoll, &mut space, timeout.as_ref())
+            .map_or(&[][..], |(got, _)| &*got);
+        if events.is_empty() && matches!(next, Next::StandBy) && !shared.chores.swap(true, Relaxed)
+        {
+            continue;
+        }
+        let mut state = state();
+        let Some(engine) =
+            state.engine.as_mut().filter(|e| Arc::ptr_eq(&e.core.helper.shared, shared))
+        else {
+            return;
+        };
+        engine.core.helper.parked = false;
+        if events.iter().any(|event| event.data.u64() == NOTICES) {
+            engine.take_notices();
+        }
+        next = engine.help(&mut worked);
+        drop(state);
+        if let Next::Again = next {
+            rustix::thread::sched_yield();
+        }
+    }
+}
+
+impl Engine {
+    /// `worked` is when the helper last had something to do.
+    fn help(&mut self, worked: &mut Option<Instant>) -> Next {
+        let unasked = self.core.helper.take_chores();
+        let agenda = &mut self.core.agenda;
+        let polling = mem::take(&mut agenda.polled) && !unasked;
+        let (awaited, still_polling) =
+            (agenda.armed_cqs > 0, agenda.polls_since_arming >= STILL_POLLING);
+        let stand_by = polling && (!awaited || still_polling);
+        let now = Instant::now();
+        let lingering = !awaited && worked.is_some_and(|worked| now - worked < LINGER);
+        if stand_by || lingering {
+            self.core.table.bell.0.disarm();
+        } else {
+            self.core.table.bell.0.arm();
+        }
+        let taken = self.progress();
+        self.serve_urgent();
+        self.serve_lazy();
+        self.finish_departures();
+        let due = self.tick();
+        self.finish();
+        let agenda = &self.core.agenda;
+        let blocked = agenda.count(List::Urgent) > 0;
+        if taken > 0 {
+            *worked = Some(Instant::now());
+        }
+        if stand_by {
+            return Next::StandBy;
+        }
+        if taken > 0 || lingering {
+            return Next::Again;
+        }
+        // Staying up for one more nap spares a program that is busy a system call with each post.
+        let busy = polling || worked.is_some_and(|worked| now - worked < NAP);
+        let soon = busy || blocked || agenda.stalled || agenda.count(List::Lazy) > 0;
+        let wait = due
+            .map(|due| due.saturating_duration_since(now))
+            .into_iter()
+            .chain(soon.then_some(NAP))
+            .min();
+        self.core.helper.parked = wait.is_none_or(|wait| wait > NAP);
+        Next::Sleep(wait)
+    }
+}

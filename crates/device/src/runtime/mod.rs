@@ -1,0 +1,124 @@
+//! The process's one engine: its lock, its start on first use, and forks.
+
+mod helper;
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::time::{Duration, Instant};
+
+pub(crate) use helper::Helper;
+
+use crate::context::Heritage;
+use crate::{Completion, Cq, Engine, Id, Result};
+
+/// How many polls in a row may find nothing before the thread gives way: while it has its
+/// processor to itself, and while others are waiting for it.
+const SPIN_ALONE: u32 = 4096;
+const SPIN_CROWDED: u32 = 16;
+/// A yield that takes this long has let another thread run.
+const CROWDED: Duration = Duration::from_micros(5);
+
+struct State {
+    engine: Option<Engine>,
+    heritage: Option<Heritage>,
+}
+
+static STATE: Mutex<State> = Mutex::new(State { engine: None, heritage: None });
+static SPIN: AtomicU32 = AtomicU32::new(SPIN_ALONE);
+
+thread_local! {
+    static HELD_FOR_FORK: RefCell<Option<MutexGuard<'static, State>>> = const { RefCell::new(None) };
+}
+
+#[inline]
+fn state() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The engine, for one thread. Nothing may block while it is held.
+pub struct Guard(MutexGuard<'static, State>);
+
+impl Deref for Guard {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        self.0.engine.as_ref().expect("a guard is made only for a running engine")
+    }
+}
+
+impl DerefMut for Guard {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        self.0.engine.as_mut().expect("a guard is made only for a running engine")
+    }
+}
+
+/// Takes the engine, and joins the fabric if this process has not yet.
+#[inline]
+pub fn lock() -> Result<Guard> {
+    let state = state();
+    if state.engine.is_some() { Ok(Guard(state)) } else { start(state) }
+}
+
+#[cold]
+fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
+    static FORK_HANDLERS: Once = Once::new();
+    // A forking thread takes libc's lock and then ours, so ours is not held here.
+    drop(held);
+    FORK_HANDLERS.call_once(|| verbsim_shm::process::around_fork(before_fork, in_parent, in_child));
+    let mut state = state();
+    if state.engine.is_none() {
+        let mut engine = Engine::attach()?;
+        if let Some(heritage) = state.heritage.take() {
+            engine.inherit(heritage)?;
+        }
+        state.engine = Some(engine);
+    }
+    Ok(Guard(state))
+}
+
+extern "C" fn before_fork() {
+    let _ = HELD_FOR_FORK.try_with(|held| held.replace(Some(state())));
+}
+
+extern "C" fn in_parent() {
+    let _ = HELD_FOR_FORK.try_with(RefCell::take);
+}
+
+/// The child must not touch the parent's rings, nor keep its connections open.
+extern "C" fn in_child() {
+    if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take)
+        && let Some(engine) = state.engine.take()
+    {
+        state.heritage = Some(engine.bequeath());
+    }
+}
+
+/// Hands up to `most` completions to `take`. A thread that keeps finding none gives way to others.
+#[inline]
+pub fn poll_cq(cq: Id<Cq>, most: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+    let mut engine = lock()?;
+    let count = engine.poll_cq(cq, most, take)?;
+    let idle = engine.core.agenda.idle_polls;
+    if idle >= SPIN.load(Relaxed) && idle.is_multiple_of(SPIN_CROWDED) {
+        engine.serve_lazy();
+        engine.finish();
+        drop(engine);
+        give_way();
+    }
+    Ok(count)
+}
+
+#[cold]
+fn give_way() {
+    let start = Instant::now();
+    rustix::thread::sched_yield();
+    let spin = match start.elapsed() > CROWDED {
+        true => SPIN_CROWDED,
+        false => (SPIN.load(Relaxed) * 2).min(SPIN_ALONE),
+    };
+    SPIN.store(spin, Relaxed);
+}
