@@ -52,7 +52,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split_inclusive(if text.trim_end().contains('\n') { '\n' } else { '\r' })
 }
 
-/// Drops terminal escapes, control characters and invisible marks, and straightens the quotes and
+/// Drops terminal escapes, control characters and invisible marks, and straightens the punctuation and
 /// spaces that a word processor or a web page puts in.
 pub fn clean(line: &str) -> Cow<'_, str> {
     let line = line.trim();
@@ -73,6 +73,7 @@ pub fn clean(line: &str) -> Cow<'_, str> {
             '\t' => text.push(c),
             '\u{201c}' | '\u{201d}' => text.push('"'),
             '\u{2018}' | '\u{2019}' => text.push('\''),
+            '\u{2013}' | '\u{2014}' if text.ends_with(' ') => text.push('-'),
             '\u{feff}' | '\u{200b}' => {}
             _ if c.is_control() => {}
             _ if c.is_whitespace() => text.push(' '),
