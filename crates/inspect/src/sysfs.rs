@@ -30,6 +30,7 @@ pub struct Tree(pub BTreeMap<String, Entry>);
 pub fn attributes(devices: &[Device]) -> Tree {
     let mut tree = Tree::default();
     tree.0.insert("sys/class/infiniband".into(), Entry::Directory);
+    tree.0.insert("sys/class/scsi_host".into(), Entry::Directory);
     tree.file("sys/class/infiniband_verbs", "abi_version", UVERBS_ABI);
     tree.file("sys/class/infiniband_mad", "abi_version", UMAD_ABI);
     let rdma_cm = tree.character_device("misc", "rdma_cm");
@@ -120,6 +121,12 @@ impl Tree {
                 let net = self.interface(interface, &port.info, number);
                 self.link(format!("{parent}/net/{}", interface.name), &net);
                 self.link(format!("{net}/device"), &parent);
+            }
+            if info.link == Link::Ib {
+                let srp = self.member("infiniband_srp", &format!("srp-{}-{number}", info.name));
+                self.0.insert(format!("{srp}/add_target"), Entry::File(String::new()));
+                self.file(&srp, "ibdev", &info.name);
+                self.file(&srp, "port", number);
             }
             let Some(index) = port.umad else { continue };
             let files: &[&str] = if info.link == Link::Ib { &["umad", "issm"] } else { &["umad"] };

@@ -16,6 +16,7 @@ pub mod observe;
 pub mod resource;
 pub mod route;
 pub mod session;
+pub mod srp;
 pub mod sysfs;
 pub mod wire;
 

@@ -17,5 +17,6 @@ mod loader;
 mod network;
 mod netlink;
 mod next;
+mod srp;
 mod trampoline;
 mod ucma;

@@ -14,6 +14,7 @@ mod observe;
 pub mod options;
 pub mod profile;
 pub mod reactor;
+mod srp;
 mod subnet;
 pub mod topology_file;
 pub mod verbs;
@@ -52,6 +53,7 @@ pub struct Server {
     pub verbs: Verbs,
     pub cm: cm::Cm,
     observer: observe::Observer,
+    srp: srp::Srp,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
@@ -76,6 +78,7 @@ impl Server {
             runs: Runs::default(),
             verbs: Verbs::new()?,
             observer: observe::Observer::default(),
+            srp: srp::Srp::default(),
             listener,
             clients: FxHashMap::default(),
             last_client: 0,
@@ -118,6 +121,7 @@ impl Server {
             Service::Hosts => self.hosts_request(caller, frame),
             Service::Control => self.control_request(caller, frame),
             Service::Ucma => self.cm_request(caller, frame),
+            Service::Srp => self.srp_request(caller, frame),
             Service::Sysfs => self.sysfs_request(caller, frame),
             Service::Nldev => self.nldev_request(caller, frame),
             Service::Observe => self.observe_request(caller, frame),
@@ -128,6 +132,7 @@ impl Server {
     fn closed(&mut self, caller: Caller) {
         match caller.service {
             Service::Verbs => self.verbs_closed(caller),
+            Service::Srp => self.srp_closed(caller),
             Service::Control => self.control_closed(caller),
             _ => {}
         }

@@ -17,6 +17,8 @@ use crate::hook::{Call, Step};
 /// The directories in which the node's tree replaces each entry that starts with `infiniband`.
 const RDMA_PARENTS: [&str; 3] = ["/dev", "/sys/class", "/sys/devices/virtual"];
 const RDMA_CM: [&str; 2] = ["/sys/class/misc/rdma_cm", "/sys/devices/virtual/misc/rdma_cm"];
+/// A node's SCSI hosts are its SRP logins.
+const SCSI_HOSTS: &str = "/sys/class/scsi_host";
 /// The directories in which the node's interfaces stand beside the machine's.
 const INTERFACES: [&str; 2] = ["/sys/class/net", "/sys/devices/virtual/net"];
 
@@ -83,7 +85,7 @@ pub fn may_be_ours<F: Form>(call: &Call) -> bool {
         }
         (starts(path, b"sys/") || starts(path, b"dev/")) && {
             let rest = path.add(4).cast();
-            [c"infiniband", c"/net", c"rdma_cm"].iter().any(|word| contains(rest, word))
+            [c"infiniband", c"/net", c"rdma_cm", c"scsi_host"].iter().any(|word| contains(rest, word))
         }
     }
 }
@@ -190,7 +192,9 @@ fn is_replaced(path: &Path) -> bool {
         let name = path.strip_prefix(parent).ok().and_then(|rest| rest.iter().next());
         name.is_some_and(|name| name.as_bytes().starts_with(b"infiniband"))
     };
-    RDMA_PARENTS.into_iter().any(class) || RDMA_CM.iter().any(|own| path.starts_with(own))
+    RDMA_PARENTS.into_iter().any(class)
+        || path.starts_with(SCSI_HOSTS)
+        || RDMA_CM.iter().any(|own| path.starts_with(own))
 }
 
 fn absolute(directory: RawFd, path: &Path, root: &Path) -> Option<PathBuf> {

@@ -48,7 +48,7 @@ impl Server {
 }
 
 /// Reports a trouble that no client is in a position to.
-fn warn(message: fmt::Arguments<'_>) {
+pub(crate) fn warn(message: fmt::Arguments<'_>) {
     let line = format!("verbsim: {}\n", printable(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
 }
