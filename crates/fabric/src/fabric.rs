@@ -64,6 +64,8 @@ pub struct Fabric {
     pub(crate) administrator: Option<Box<Administrator>>,
     pub(crate) events: VecDeque<Event>,
     pub(crate) routes_changed: bool,
+    /// Each set of adapters is cut off from all the others.
+    pub(crate) severed: Vec<Vec<NodeId>>,
     pub(crate) started: Instant,
     pub(crate) now: Instant,
 }
@@ -112,6 +114,7 @@ impl Fabric {
             administrator: None,
             events: VecDeque::new(),
             routes_changed: false,
+            severed: Vec::new(),
             started: now,
             now,
         };

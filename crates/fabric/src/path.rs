@@ -7,7 +7,7 @@ use verbsim_wire::{Gid, Lid, Pkey};
 
 use crate::Fabric;
 use crate::counters::ErrorCounter;
-use crate::topology::PortId;
+use crate::topology::{NodeId, PortId};
 
 /// A packet that has crossed this many links is in a forwarding loop.
 const HOP_LIMIT: usize = 255;
@@ -63,9 +63,22 @@ pub enum Cause {
     WrongGid,
     UnknownGid,
     Disconnected,
+    Severed,
 }
 
 impl Fabric {
+    /// Cuts each set of adapters off from all the others, with every link still up. Subnet
+    /// management is not affected.
+    pub fn set_severed(&mut self, sides: Vec<Vec<NodeId>>) {
+        self.severed = sides;
+        self.routes_changed = true;
+    }
+
+    fn is_severed(&self, a: PortId, b: PortId) -> bool {
+        let apart = |side: &Vec<NodeId>| side.contains(&a.node) != side.contains(&b.node);
+        self.severed.iter().any(apart) && !self.is_switch(a.node) && !self.is_switch(b.node)
+    }
+
     /// The path of a unicast packet. Changes no counter.
     pub fn trace(&self, from: PortId, heading: Heading) -> Result<Path, Dropped> {
         let mut exits = Vec::new();
@@ -98,6 +111,7 @@ impl Fabric {
         let path_to = |&member: &PortId| {
             let mut exits = match &tree {
                 _ if member == from => Vec::new(),
+                _ if self.is_severed(from, member) => return None,
                 None => self.shortest_path(from, member)?,
                 Some(tree) => {
                     self.port(member).pkey_index(heading.pkey)?;
@@ -153,6 +167,9 @@ impl Fabric {
             let Some(path) = self.shortest_path(from, to) else {
                 return dropped(to, Cause::Disconnected);
             };
+            if self.is_severed(from, to) {
+                return dropped(to, Cause::Severed);
+            }
             exits.extend(path);
             return Ok(to);
         }
@@ -182,6 +199,8 @@ impl Fabric {
         let end = self.end_port(at);
         if !self.port(end).has_lid(heading.lid) {
             dropped(at, Cause::WrongLid)
+        } else if !is_smp && self.is_severed(from, end) {
+            dropped(end, Cause::Severed)
         } else if !is_smp && self.port(end).pkey_index(heading.pkey).is_none() {
             dropped(end, Cause::PartitionAtDestination)
         } else if heading.gid.is_some_and(|gid| self.gid_index(end, gid).is_none()) {
@@ -246,7 +265,7 @@ impl Fabric {
                 *count = count.saturating_add(1);
                 return;
             }
-            Cause::WrongGid | Cause::UnknownGid | Cause::Disconnected => return,
+            Cause::WrongGid | Cause::UnknownGid | Cause::Disconnected | Cause::Severed => return,
         };
         self.count_error(at, counter);
     }
@@ -276,6 +295,7 @@ impl Fabric {
             Cause::PartitionInbound | Cause::PartitionOutbound | Cause::PartitionAtDestination => {
                 format!("the P_Key table of {port} does not admit {pkey}")
             }
+            Cause::Severed => format!("an injected partition cuts off {port}"),
             Cause::Disconnected => format!("a link on the way to {port} is down"),
         })
     }

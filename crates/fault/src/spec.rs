@@ -109,13 +109,18 @@ impl Effect {
 }
 
 impl Fault {
-    /// Whether a process must show it each packet that it sends. An event that is not narrowed
-    /// to some traffic needs only the clock.
+    /// Whether an event needs a packet to set it off. Otherwise the clock does.
+    pub fn waits_for_traffic(&self) -> bool {
+        let on_a_qp = self.qp.is_some() && self.effect != Effect::QpFatal;
+        matches!(self.start, Start::Count(_)) || self.operation.is_some() || on_a_qp
+    }
+
+    /// Whether a process must show it each packet that it sends. A fatal error whose time came
+    /// before there was anything to strike waits for the first packet.
     pub fn watches_packets(&self) -> bool {
-        let by_traffic = matches!(self.start, Start::Count(_)) || self.operation.is_some();
         match self.effect {
-            Effect::QpFatal => true,
-            ref event if event.is_event() => by_traffic || self.qp.is_some(),
+            Effect::QpFatal | Effect::DeviceFatal => true,
+            Effect::Flap(_) | Effect::Partition(_) => self.waits_for_traffic(),
             ref other => other.shapes_packets(),
         }
     }

@@ -48,9 +48,9 @@ impl Trigger {
         Self { fault, seed, start, seen: 0, strikes: 0, draws: HashMap::new() }
     }
 
-    /// When it starts, if that does not depend on traffic or has already happened.
-    pub fn start(&self) -> Option<Instant> {
-        self.start
+    /// How many subjects it has matched, and how many of those it struck.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.seen, self.strikes)
     }
 
     /// Whether it can never strike again.

@@ -41,6 +41,8 @@ pub struct Totals {
     pub bytes: u64,
     /// Completions with an error other than a flush.
     pub errors: u64,
+    /// What `--strict` found.
+    pub findings: u64,
 }
 
 impl AddAssign for Totals {
@@ -49,5 +51,6 @@ impl AddAssign for Totals {
         self.messages = self.messages.saturating_add(other.messages);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.errors = self.errors.saturating_add(other.errors);
+        self.findings = self.findings.saturating_add(other.findings);
     }
 }

@@ -90,6 +90,10 @@ pub enum Notice {
     PeerGone(ProcessId),
     Port(PortRef, PortEvent),
     Receive(Datagram),
+    /// An injected fault breaks this device of the node, or all of them.
+    DeviceFatal(Option<u8>),
+    /// The time has come for the fault with this id, which strikes queue pairs.
+    FaultDue(u32),
     /// From the TAP device.
     Frame(RuleId, Vec<u8>),
 }

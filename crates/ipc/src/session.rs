@@ -35,6 +35,7 @@ pub enum Service {
     Umad,
     Nldev,
     Observe,
+    Fault,
     Srp,
 }
 

@@ -7,6 +7,7 @@ mod client;
 pub mod cm;
 mod config;
 mod control;
+mod faults;
 mod hosts;
 mod listener;
 pub mod nodes;
@@ -52,6 +53,7 @@ pub struct Server {
     pub runs: Runs,
     pub verbs: Verbs,
     pub cm: cm::Cm,
+    faults: faults::Faults,
     observer: observe::Observer,
     srp: srp::Srp,
     listener: Listener,
@@ -70,6 +72,7 @@ impl Server {
         reactor.watch(&listener.socket, Interest::READABLE, Self::accept, 0)?;
         let mut server = Self {
             cm: cm::Cm::new(&mut fabric)?,
+            faults: faults::Faults::new(options.seed),
             options,
             directory: directory.into(),
             reactor,
@@ -85,6 +88,7 @@ impl Server {
             stopping: false,
         };
         server.attach_tap()?;
+        server.add_faults(&server.options.fault.clone())?;
         Ok(server)
     }
 
@@ -124,6 +128,7 @@ impl Server {
             Service::Srp => self.srp_request(caller, frame),
             Service::Sysfs => self.sysfs_request(caller, frame),
             Service::Nldev => self.nldev_request(caller, frame),
+            Service::Fault => self.fault_request(caller, frame),
             Service::Observe => self.observe_request(caller, frame),
             _ => Err(Errno::OPNOTSUPP.into()),
         }

@@ -55,6 +55,15 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub tap: Option<String>,
 
+    /// Inject a fault, such as drop=1%; `verbsim fault --help` has them all
+    #[arg(long, value_name = "SPEC", value_parser = crate::faults::option::parse)]
+    #[serde(deserialize_with = "crate::faults::option::deserialize")]
+    pub fault: Vec<String>,
+
+    /// Fix the random decisions of faults [default: a new one, which is printed]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+
     /// Read these options from a TOML file; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]

@@ -27,6 +27,8 @@ pub enum StartError {
     NoHost,
     #[error("cannot join the TAP device {name:?}: {cause}")]
     Tap { name: String, cause: String },
+    #[error(transparent)]
+    Fault(#[from] verbsim_ipc::message::Refusal),
     #[error("cannot start the fabric")]
     System(#[from] std::io::Error),
 }

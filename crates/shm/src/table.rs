@@ -11,6 +11,7 @@ use crate::{Bell, Presence, Shareable};
 pub const MAX_QPS: usize = 1 << 18;
 pub const MAX_KEYS: usize = 1 << 18;
 pub const MAX_FLOWS: usize = 1 << 16;
+pub const MAX_FAULTS: usize = 64;
 pub const MAX_DEVICES: usize = 64;
 pub const MAX_PORTS: usize = 4;
 
@@ -24,6 +25,10 @@ impl Tally {
         self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -34,9 +39,10 @@ impl Tally {
 #[repr(C)]
 pub struct Board {
     epoch: AtomicU64,
+    faults: AtomicU64,
 }
 
-// SAFETY: it holds only an atomic.
+// SAFETY: it holds only atomics.
 unsafe impl Shareable for Board {}
 
 impl Board {
@@ -49,6 +55,17 @@ impl Board {
     pub fn advance(&self) {
         self.epoch.fetch_add(1, Release);
     }
+
+    /// Changes with the list of injected faults, and is 0 if there has never been one.
+    pub fn faults(&self) -> u64 {
+        self.faults.load(Acquire)
+    }
+
+    /// Also moves the epoch, so that the fast path has only that to watch.
+    pub fn change_faults(&self) {
+        self.faults.fetch_add(1, Release);
+        self.advance();
+    }
 }
 
 /// One process's published state.
@@ -59,6 +76,7 @@ pub struct Table {
     pub bell: Alone<Bell>,
     pub presence: Presence,
     ports: [PortCounters; MAX_DEVICES * MAX_PORTS],
+    faults: [FaultRecord; MAX_FAULTS],
     flows: [Flow; MAX_FLOWS],
     qps: [QpRecord; MAX_QPS],
     keys: [KeyRecord; MAX_KEYS],
@@ -83,6 +101,10 @@ impl Table {
         &self.flows[index as usize % MAX_FLOWS]
     }
 
+    pub fn fault(&self, slot: u32) -> &FaultRecord {
+        &self.faults[slot as usize % MAX_FAULTS]
+    }
+
     /// This process's share of a port's counters. Ports count from 1.
     #[inline]
     pub fn counter(&self, device: u8, port: u8, counter: Counter) -> &Tally {
@@ -98,6 +120,15 @@ pub struct Totals {
     pub bytes: Tally,
     /// Completions with an error other than a flush.
     pub errors: Tally,
+}
+
+/// What an injected fault has done in one process.
+#[repr(C)]
+pub struct FaultRecord {
+    /// The fault that the counts are of. A later one may take the record over.
+    pub id: AtomicU32,
+    pub matched: Tally,
+    pub struck: Tally,
 }
 
 /// Traffic on one path, counted once, by the process that moves it. Bytes are payload only.

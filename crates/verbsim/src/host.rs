@@ -17,6 +17,10 @@ impl Host {
         let name = options.fabric.as_deref();
         let directory = RuntimeDirectory::create(name, |path| library::install(path).map(drop))?;
         let server = Server::new(options, directory.path())?;
+        if !server.options.fault.is_empty() && server.options.seed.is_none() {
+            let seed = server.list_faults().seed;
+            crate::say(format_args!("--seed {seed} repeats the decisions of these faults"));
+        }
         Ok(Self { _directory: directory, server })
     }
 }

@@ -1,5 +1,6 @@
 //! The `verbsim` command. Each subcommand is a module with its `Args` and a `main`.
 
+mod fault;
 mod host;
 mod library;
 mod locate;
@@ -34,6 +35,8 @@ enum Command {
     Up(up::UpArgs),
     /// End a fabric that `up` started
     Down(up::DownArgs),
+    /// Add, list or remove injected faults
+    Fault(fault::Args),
     /// List queue pairs and other RDMA objects, with their owners
     Res(res::Args),
     /// Print the counters of every port and process
@@ -66,6 +69,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::main(args),
         Command::Up(args) => up::up(args),
         Command::Down(args) => up::down(args),
+        Command::Fault(args) => fault::main(args),
         Command::Res(args) => res::main(args),
         Command::Stat(args) => stat::main(args),
         Command::Top(args) => top::main(args),

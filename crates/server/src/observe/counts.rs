@@ -3,9 +3,11 @@
 use verbsim_fabric::counters::{ErrorCounter, TrafficCounter};
 use verbsim_fabric::topology::PortId;
 use verbsim_inspect::view::{Count, HARDWARE_COUNTERS};
+use verbsim_ipc::adapter::Link;
 use verbsim_shm::table::Counter;
 
 use crate::Server;
+use crate::nodes::Interface;
 
 const TRAFFIC: [(&str, TrafficCounter); 8] = [
     ("port_xmit_data", TrafficCounter::XmitData),
@@ -35,8 +37,13 @@ const ERRORS: [(&str, Option<ErrorCounter>); 13] = [
     ("port_xmit_wait", None),
 ];
 
+/// In the order of their attribute ids.
+const CM_MESSAGES: [&str; 11] =
+    ["req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"];
+
 impl Server {
-    pub(super) fn counts(&self, id: PortId) -> Vec<Count> {
+    pub(super) fn counts(&self, interface: &Interface) -> Vec<Count> {
+        let id = interface.id;
         let port = self.fabric.port(id);
         let standard = |(name, value)| Count { group: "counters", name, value };
         let hardware = |(name, value)| Count { group: HARDWARE_COUNTERS, name, value };
@@ -47,7 +54,29 @@ impl Server {
         ];
         let adapter = Counter::ALL.iter().map(|&it| (it.name(), self.adapter_counter(id, it)));
         let counts = traffic.into_iter().chain(self.link_errors(id)).map(standard);
-        counts.chain(packets.into_iter().chain(adapter).map(hardware)).collect()
+        counts
+            .chain(packets.into_iter().chain(adapter).map(hardware))
+            .chain(self.cm_counts(interface))
+            .collect()
+    }
+
+    fn cm_counts(&self, interface: &Interface) -> impl Iterator<Item = Count> {
+        let counters = self.cm.counters(interface.node, interface.port);
+        let groups = [
+            ("cm_tx_msgs", counters.sent),
+            ("cm_tx_retries", counters.retries),
+            ("cm_rx_msgs", counters.received),
+            ("cm_rx_duplicates", counters.duplicates),
+        ];
+        groups.into_iter().filter(|_| self.options.link() != Link::Iwarp).flat_map(
+            |(group, values)| {
+                CM_MESSAGES.into_iter().zip(values).map(move |(name, value)| Count {
+                    group,
+                    name,
+                    value,
+                })
+            },
+        )
     }
 
     /// The counts of things that went wrong, without those that are zero.

@@ -7,14 +7,17 @@ mod snapshot;
 mod sysfs;
 mod view;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
 use rustix::io::Errno;
 use verbsim_inspect::res::printable;
 use verbsim_ipc::Frame;
+use verbsim_ipc::control::Totals;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::observe::Request;
+use verbsim_ipc::resource::Kind;
 
 use crate::{Caller, Server};
 
@@ -34,6 +37,18 @@ impl Server {
             Request::Snapshot { qps } => {
                 self.fold_traffic();
                 self.send(caller.id, &self.snapshot(qps), &[]);
+            }
+            Request::Finding => {
+                self.runs.credit(caller.run, Totals { findings: 1, ..Totals::default() });
+                self.send(caller.id, &(), &[]);
+            }
+            Request::Holdings => {
+                let mut counts = BTreeMap::<Kind, u32>::new();
+                let own = self.verbs.processes().filter(|process| process.caller.pid == caller.pid);
+                for (_, kind, _) in own.flat_map(|process| process.resources.keys()) {
+                    *counts.entry(*kind).or_default() += 1;
+                }
+                self.send(caller.id, &Vec::from_iter(counts), &[]);
             }
             Request::WatchSysfs => {
                 let reply = match self.watch_sysfs(caller.node) {

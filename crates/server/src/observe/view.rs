@@ -52,6 +52,6 @@ impl view::Node for View<'_> {
 
     fn counts(&self, device: u8, port: u8) -> Vec<Count> {
         let interface = self.server.nodes.interface(self.node, PortRef { device, port });
-        interface.map_or_else(Vec::new, |interface| self.server.counts(interface.id))
+        interface.map_or_else(Vec::new, |interface| self.server.counts(interface))
     }
 }

@@ -55,7 +55,7 @@ impl Process {
         let totals = &self.table.totals;
         let (messages, bytes, errors) =
             (totals.messages.get(), totals.bytes.get(), totals.errors.get());
-        Totals { processes: 1, messages, bytes, errors }
+        Totals { processes: 1, messages, bytes, errors, findings: 0 }
     }
 }
 
@@ -178,6 +178,7 @@ impl Server {
             let _ = self.destroy_object(id, key);
         }
         let Some(process) = self.verbs.processes.remove(&id) else { return };
+        self.faults.retire(&process.table);
         self.runs.credit(process.caller.run, process.totals());
         self.verbs.blocks.release(caller.node, &process.pool, caller.pid);
         if let Some((pidfd, watch)) = &process.death {

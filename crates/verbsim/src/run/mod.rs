@@ -3,6 +3,7 @@
 //! With no fabric to join, this process is the fabric and the command is its child. A run inside
 //! another becomes the command, unless it has something to report afterwards.
 
+mod diagnosis;
 pub mod launch;
 mod preloadable;
 mod summary;
@@ -34,6 +35,8 @@ pub struct Args {
     /// Also stand in for libibverbs.so.1, for RTLD_DEEPBIND and hosts without rdma-core
     #[arg(long)]
     stand_in: bool,
+    #[command(flatten)]
+    diagnosis: diagnosis::Args,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -63,6 +66,9 @@ pub fn main(mut args: Args) -> anyhow::Result<ExitCode> {
     if !args.quiet && !(totals.processes == 0 && launch::failed(status)) {
         summary::print(totals);
     }
+    if totals.findings > 0 && status.success() {
+        bail!("--strict: the command succeeded only by luck; findings: {}", totals.findings);
+    }
     if args.require_rdma && status.success() && totals.messages == 0 {
         bail!("--require-rdma: the command succeeded, but moved no RDMA traffic");
     }
@@ -78,6 +84,7 @@ fn host_fabric(args: &Args) -> anyhow::Result<Ending> {
     let mut child = Child::spawn(&command(args, &place)?)?;
     host::raise_descriptor_limit();
     let status = child.wait(|signals| server.serve_until(signals))?;
+    crate::fault::report_idle(&server.list_faults());
     Ok(Ending { status, totals: server.totals(WHOLE_FABRIC) })
 }
 
@@ -89,7 +96,7 @@ fn join_fabric(args: &Args, mut place: Membership) -> anyhow::Result<Result<Endi
         args.options.check_against(&fabric.options)?;
         place.node = Some(fabric.node);
     }
-    if args.quiet && !args.require_rdma {
+    if args.quiet && !args.require_rdma && !args.diagnosis.strict {
         return Ok(Err(launch::replace_with(command(args, &place)?)));
     }
     if let Reply::Run(run) = control(&mut connection, Request::Begin)? {
@@ -110,6 +117,7 @@ fn join_fabric(args: &Args, mut place: Membership) -> anyhow::Result<Result<Endi
 }
 
 fn command(args: &Args, place: &Membership) -> anyhow::Result<Command> {
-    let command = launch::command(&args.command, place, args.stand_in)?;
+    let mut command = launch::command(&args.command, place, args.stand_in)?;
+    args.diagnosis.apply(&mut command)?;
     Ok(command)
 }

@@ -43,7 +43,7 @@ mod tests {
 
     #[test]
     fn counts_are_exact_and_sizes_are_also_rounded() {
-        let totals = Totals { processes: 2, messages: 1, bytes: 3 << 19, errors: 0 };
+        let totals = Totals { processes: 2, messages: 1, bytes: 3 << 19, ..Totals::default() };
         let expected = "RDMA traffic: 1 message, 1572864 bytes (1.5 MiB), 0 errors, 2 processes";
         assert_eq!(traffic(totals), expected);
         assert_eq!([rounded(1023), rounded(u64::MAX)], ["", " (16.0 EiB)"]);

@@ -1,0 +1,61 @@
+//! Adding and listing faults, and handing them to the processes that apply them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use verbsim_fault::Fault;
+
+use crate::adapter::PortRef;
+
+/// Each has one `Result<Reply, Refusal>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Adds the faults of these descriptions, or none of them.
+    Add(Vec<String>),
+    List,
+    /// Removes one fault, or all.
+    Clear(Option<u32>),
+    /// Asks for the faults that the caller must apply, whenever the board says that they changed.
+    Armed,
+    /// The caller's traffic through `port` has set off an event.
+    Struck {
+        id: u32,
+        port: PortRef,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// The faults that were added, are in force, or were removed.
+    Faults(Listing),
+    Armed(Vec<Armed>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    pub seed: u64,
+    pub faults: Vec<Status>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// From 1. A fabric never gives out the same number twice.
+    pub id: u32,
+    pub spec: String,
+    /// The packets, calls or MADs that passed its narrowing, and those of them that it struck.
+    pub matched: u64,
+    pub struck: u64,
+}
+
+/// A fault as one process gets it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Armed {
+    pub id: u32,
+    /// The record of the process's table in which to count.
+    pub slot: u32,
+    pub fault: Fault,
+    pub seed: u64,
+    /// How long ago it was added.
+    pub age: Duration,
+}

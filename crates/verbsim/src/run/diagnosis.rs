@@ -1,0 +1,38 @@
+//! The options of a run that ask for explanations and checks.
+
+use std::fs::File;
+use std::path::{self, PathBuf};
+use std::process::Command;
+
+use anyhow::Context;
+use verbsim_ipc::diagnosis::Settings;
+
+#[derive(clap::Args)]
+#[group(id = "diagnosis")]
+pub struct Args {
+    /// Look for what works only by luck, and exit with 125 if any is found
+    #[arg(long)]
+    pub strict: bool,
+    /// Do not explain failed verbs and error completions on stderr
+    #[arg(long)]
+    no_explain: bool,
+    /// Write explanations and findings to FILE, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Log every verb on stderr
+    #[arg(long)]
+    trace: bool,
+}
+
+impl Args {
+    /// Passes the options on to `command`, and starts the report.
+    pub fn apply(&self, command: &mut Command) -> anyhow::Result<()> {
+        let report = self.report.as_ref().map(path::absolute).transpose()?;
+        if let Some(path) = report.as_ref().filter(|_| report != Settings::from_env().report) {
+            File::create(path).with_context(|| format!("cannot write the report {path:?}"))?;
+        }
+        let Self { strict, no_explain, trace, .. } = *self;
+        command.envs(Settings { strict, no_explain, trace, report }.variables());
+        Ok(())
+    }
+}
