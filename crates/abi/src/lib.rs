@@ -4,4 +4,5 @@
 
 pub mod nldev;
 pub mod ucma;
+pub mod umad;
 pub mod verbs;

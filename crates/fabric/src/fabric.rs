@@ -145,6 +145,8 @@ impl Fabric {
         self.run_timers();
         self.run_agents();
         self.run_manager();
+        // A trap may have made a sweep due.
+        self.run_timers();
         self.run_administrator();
     }
 

@@ -12,6 +12,11 @@ pub enum Request {
     Begin,
     /// Asks what the processes of this connection's run have done.
     Totals,
+    /// Plugs in or pulls out the cables of `NODE[/PORT]`.
+    SetCables {
+        name: String,
+        plugged: bool,
+    },
     /// Ends the fabric. The connection closes once its files are gone.
     Shutdown,
 }

@@ -20,6 +20,7 @@ pub mod route;
 pub mod session;
 pub mod srp;
 pub mod sysfs;
+pub mod umad;
 pub mod wire;
 
 pub use connection::{Connection, Frame};

@@ -13,7 +13,7 @@ pub type Opened = (OwnedFd, Arc<dyn Descriptor>);
 /// Returns `None` for a path that is not its own.
 pub type Opener = fn(&str, i32) -> Option<io::Result<Opened>>;
 
-const OPENERS: &[Opener] = &[crate::srp::open, crate::ucma::open];
+const OPENERS: &[Opener] = &[crate::srp::open, crate::ucma::open, crate::umad::open];
 
 pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
     OPENERS.iter().find_map(|open| open(path, flags))

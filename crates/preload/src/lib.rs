@@ -20,3 +20,4 @@ mod next;
 mod srp;
 mod trampoline;
 mod ucma;
+mod umad;

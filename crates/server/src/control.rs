@@ -98,6 +98,9 @@ impl Server {
             Request::Totals => {
                 Ok(Reply::Totals(self.totals(self.runs.owned_by(caller.id).unwrap_or(caller.run))))
             }
+            Request::SetCables { name, plugged } => {
+                self.set_cables(&name, plugged).map(|()| Reply::Done)
+            }
             Request::Shutdown if self.options.fabric.is_none() => {
                 Err(Refusal::new(Errno::PERM, "a private fabric ends with its command"))
             }

@@ -3,6 +3,7 @@
 //! A service is a module with a field of [`Server`] for its state, and a line in each of
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
+mod cables;
 mod client;
 pub mod cm;
 mod config;
@@ -18,6 +19,7 @@ pub mod reactor;
 mod srp;
 mod subnet;
 pub mod topology_file;
+mod umad;
 pub mod verbs;
 
 use std::io;
@@ -41,6 +43,7 @@ use crate::nodes::Nodes;
 pub use crate::options::Options;
 use crate::reactor::{Interest, Reactor};
 pub use crate::subnet::StartError;
+use crate::umad::Umad;
 use crate::verbs::Verbs;
 
 pub struct Server {
@@ -56,6 +59,7 @@ pub struct Server {
     faults: faults::Faults,
     observer: observe::Observer,
     srp: srp::Srp,
+    umad: Umad,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
@@ -73,6 +77,7 @@ impl Server {
         let mut server = Self {
             cm: cm::Cm::new(&mut fabric)?,
             faults: faults::Faults::new(options.seed),
+            umad: Umad::new(&mut fabric),
             options,
             directory: directory.into(),
             reactor,
@@ -130,6 +135,7 @@ impl Server {
             Service::Nldev => self.nldev_request(caller, frame),
             Service::Fault => self.fault_request(caller, frame),
             Service::Observe => self.observe_request(caller, frame),
+            Service::Umad => self.umad_request(caller, frame),
             _ => Err(Errno::OPNOTSUPP.into()),
         }
     }
@@ -139,6 +145,7 @@ impl Server {
             Service::Verbs => self.verbs_closed(caller),
             Service::Srp => self.srp_closed(caller),
             Service::Control => self.control_closed(caller),
+            Service::Umad => self.umad_closed(caller),
             _ => {}
         }
     }
@@ -147,6 +154,7 @@ impl Server {
     fn settle(&mut self) -> Option<Instant> {
         self.advance_fabric();
         self.advance_cm();
+        self.deliver_umad();
         self.fabric.deadline().into_iter().chain(self.cm.deadline()).min()
     }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
+use verbsim_fabric::agent::AgentSettings;
 use verbsim_ipc::adapter::Link;
 
 use crate::config::{self, ConfigError};
@@ -47,6 +48,14 @@ pub struct Options {
     #[arg(long)]
     pub no_sa_mask_match: bool,
 
+    /// The subnet manager; with none, ports wait in Initialize for OpenSM [default: builtin]
+    #[arg(long)]
+    pub sm: Option<SubnetManager>,
+
+    /// Where the adapters' management agents live. Only a configuration file sets this.
+    #[arg(skip)]
+    pub agents: Option<AgentSettings>,
+
     /// The limits and capabilities of the adapters [default: default]
     #[arg(long, value_name = "NAME")]
     pub profile: Option<Profile>,
@@ -68,6 +77,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SubnetManager {
+    #[default]
+    Builtin,
+    None,
 }
 
 /// An option that a fabric which already exists does not have.
@@ -125,6 +142,8 @@ impl Options {
         let (hosts, devices, ports) = self.shape();
         let complete = Self {
             link: Some(self.link()),
+            sm: Some(self.sm.unwrap_or_default()),
+            agents: Some(self.agents.unwrap_or_default()),
             profile: Some(self.profile()),
             hosts: self.topology.is_none().then_some(hosts),
             devices: self.topology.is_none().then_some(devices),

@@ -8,6 +8,7 @@ use verbsim_ipc::adapter::Link;
 use verbsim_shm::table::MAX_PORTS;
 
 use crate::nodes::Nodes;
+use crate::options::SubnetManager;
 use crate::{Options, Server};
 
 /// Why a fabric cannot start.
@@ -59,7 +60,11 @@ pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
         return Err(StartError::NoHost);
     }
     let nodes = Nodes::new(&topology, options)?;
-    let settings = verbsim_fabric::Options { link: options.link(), ..Default::default() };
+    let settings = verbsim_fabric::Options {
+        link: options.link(),
+        manager: options.sm != Some(SubnetManager::None),
+        agents: options.agents.unwrap_or_default(),
+    };
     let mut fabric = Fabric::new(topology, settings, Instant::now());
     if options.no_sa_mask_match {
         fabric.withhold_mask_match();

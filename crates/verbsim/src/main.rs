@@ -3,6 +3,7 @@
 mod fault;
 mod host;
 mod library;
+mod link;
 mod locate;
 mod manual;
 mod output;
@@ -47,6 +48,8 @@ enum Command {
     Sysfs(sysfs::Args),
     /// Look at a topology file
     Topology(topology::Args),
+    /// Pull a cable out, or plug it in again
+    Link(link::Args),
     /// Print a script that completes verbsim's options in a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page, for `man -l -`
@@ -75,6 +78,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(args) => top::main(args),
         Command::Sysfs(args) => sysfs::main(args),
         Command::Topology(args) => topology::main(args),
+        Command::Link(args) => link::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man => manual::man(),
     }

@@ -33,6 +33,7 @@ macro_rules! constants {
 
 mod ucma;
 mod nldev;
+mod umad;
 mod verbs;
 
 fn compile(headers: &[&str], assertions: &[String]) {

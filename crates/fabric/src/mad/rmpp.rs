@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+pub use verbsim_ipc::umad::MAX_MESSAGE;
 use verbsim_wire::Lid;
 use verbsim_wire::mad::rmpp::{self, Header, PAYLOAD_OFFSET, status};
 use verbsim_wire::mad::{Mad, Method};
@@ -10,8 +11,6 @@ use super::{Address, AgentId, Arrival, Outgoing, Timer};
 use crate::Fabric;
 use crate::topology::PortId;
 
-/// The longest RMPP message.
-pub const MAX_MESSAGE: usize = 64 << 20;
 /// The most messages, of all agents, that may be partly received.
 const MAX_RECEIVERS: usize = 1024;
 /// How many segments a receiver lets the sender have in flight.

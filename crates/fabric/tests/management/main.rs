@@ -1,0 +1,9 @@
+//! A fabric driven as its users drive it, by MADs, with time stepped by the test.
+
+mod agents;
+mod counters;
+mod layer;
+mod malformed;
+mod rig;
+mod routes;
+mod subnet;

@@ -1,0 +1,131 @@
+//! `/dev/infiniband/umadN` and `issmN`, beneath the stock libibumad.
+
+mod ioctl;
+mod transfer;
+
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use verbsim_ipc::hidden::Hidden;
+use verbsim_ipc::message::Refusal;
+use verbsim_ipc::umad::Request;
+use verbsim_ipc::{Connection, Service};
+
+use crate::descriptor::Descriptor;
+use crate::devices::Opened;
+use crate::hook::{Call, Step};
+
+const MAJOR: u32 = 231;
+const FIRST_ISSM_MINOR: u32 = 64;
+
+struct Umad {
+    index: u32,
+    control: Mutex<Hidden<Connection>>,
+    /// Whether headers carry a P_Key index. It is fixed once an agent has registered.
+    has_pkeys: AtomicBool,
+    was_used: AtomicBool,
+    /// One bit for each agent, so that `write` can refuse without asking the fabric.
+    agents: AtomicU32,
+    rmpp_agents: AtomicU32,
+    /// The first packet of a message that the program's buffer was too short for.
+    held: Mutex<Option<transfer::Packet>>,
+}
+
+struct Issm {
+    index: u32,
+}
+
+pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
+    let (kind, digits) = path.strip_prefix("/dev/infiniband/")?.split_at_checked(4)?;
+    let index = digits.parse().ok().filter(|index: &u32| index.to_string() == digits)?;
+    match kind {
+        "umad" => Some(open_umad(index)),
+        "issm" => Some(open_issm(index, flags & libc::O_NONBLOCK == 0)),
+        _ => None,
+    }
+}
+
+fn open_umad(index: u32) -> io::Result<Opened> {
+    let mut control = connect()?;
+    let (ours, theirs) =
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    call(&mut control, &Request::Open(index), &[theirs.as_fd()])?;
+    let file = Umad {
+        index,
+        control: Mutex::new(Hidden::new(control.into_fd())),
+        has_pkeys: false.into(),
+        was_used: false.into(),
+        agents: 0.into(),
+        rmpp_agents: 0.into(),
+        held: Mutex::default(),
+    };
+    Ok((ours, Arc::new(file)))
+}
+
+fn open_issm(index: u32, wait: bool) -> io::Result<Opened> {
+    let mut connection = connect()?;
+    call(&mut connection, &Request::OpenSm { index, wait }, &[])?;
+    Ok((connection.into_fd(), Arc::new(Issm { index })))
+}
+
+fn connect() -> io::Result<Connection> {
+    Connection::open(Service::Umad).map_err(device_error)
+}
+
+fn call(connection: &mut Connection, request: &Request, fds: &[BorrowedFd]) -> io::Result<u32> {
+    let (reply, _) =
+        connection.call::<_, Result<u32, Refusal>>(request, fds).map_err(device_error)?;
+    reply.map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))
+}
+
+/// A fabric that has gone is a device that has been removed.
+fn device_error(error: io::Error) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => error,
+        _ => Errno::NODEV.into(),
+    }
+}
+
+impl Umad {
+    fn call(&self, request: &Request) -> io::Result<u32> {
+        call(&mut self.control.lock().unwrap_or_else(PoisonError::into_inner), request, &[])
+    }
+}
+
+impl Descriptor for Umad {
+    fn read(&self, call: &Call, fd: BorrowedFd, buffer: &mut [u8]) -> Step {
+        self.receive(call, fd, buffer)
+    }
+
+    fn write(&self, _: &Call, fd: BorrowedFd, data: &[u8]) -> Step {
+        self.send(fd, data).map(|()| data.len()).into()
+    }
+
+    fn ioctl(&self, _: &Call, _: BorrowedFd, request: u32, argument: *mut c_void) -> Step {
+        // SAFETY: the program passed this argument along with this request.
+        unsafe { self.control(request, argument) }.map(|()| 0).into()
+    }
+
+    fn device_number(&self) -> Option<(u32, u32)> {
+        Some((MAJOR, self.index))
+    }
+}
+
+impl Descriptor for Issm {
+    fn read(&self, _: &Call, _: BorrowedFd, _: &mut [u8]) -> Step {
+        Step::Fail(libc::EINVAL)
+    }
+
+    fn write(&self, _: &Call, _: BorrowedFd, _: &[u8]) -> Step {
+        Step::Fail(libc::EINVAL)
+    }
+
+    fn device_number(&self) -> Option<(u32, u32)> {
+        Some((MAJOR, FIRST_ISSM_MINOR + self.index))
+    }
+}
