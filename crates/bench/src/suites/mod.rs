@@ -1,6 +1,7 @@
 //! The suites, one module each.
 
 mod data_path;
+mod ethernet;
 mod overhead;
 
 use anyhow::{Context, Result};
@@ -18,6 +19,7 @@ pub const SUITES: &[Suite] = &[
     data_path::SIZES,
     data_path::ONE_SIDED,
     data_path::SHARED_PAGES,
+    ethernet::SUITE,
     overhead::SUITE,
 ];
 
