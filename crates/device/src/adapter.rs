@@ -83,6 +83,11 @@ impl Host for Adapter<'_> {
     }
 
     #[inline]
+    fn send_frames(&mut self, queue: &mut SendQueue) -> Result<bool, Failure> {
+        self.send_raw(queue)
+    }
+
+    #[inline]
     fn store(&mut self, place: Place) -> Result<(), MemoryError> {
         let (keys, from) = (&self.core.keys, self.incoming);
         match place {

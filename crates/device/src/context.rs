@@ -65,6 +65,7 @@ impl Engine {
     /// Destroys whatever the context still has, as the kernel does.
     pub fn close_device(&mut self, id: Id<Context>) -> Result<()> {
         self.core.contexts.get(id)?;
+        self.close_raw(id)?;
         for qp in self.qps.select(|qp| qp.binding.context == id) {
             self.discard_qp(qp)?;
         }

@@ -19,6 +19,7 @@ use crate::fabric::Fabric;
 use crate::keys::Keys;
 use crate::link::{Inlet, Links};
 use crate::progress::Agenda;
+use crate::raw::Ether;
 use crate::runtime::Helper;
 use crate::{Ah, Channel, Context, Cq, Error, Id, Pd, Qp, Result, Srq, Xrcd};
 
@@ -49,6 +50,7 @@ pub(crate) struct Core {
     pub ahs: Arena<Ah>,
     pub xrcds: Arena<Xrcd>,
     pub keys: Keys,
+    pub ether: Ether,
     /// Queue pairs by device and number.
     pub qpns: FxHashMap<(u8, Qpn), Id<Qp>>,
 }
@@ -88,6 +90,7 @@ impl Engine {
             srqs: Arena::default(),
             ahs: Arena::default(),
             xrcds: Arena::default(),
+            ether: Ether::default(),
             qpns: FxHashMap::default(),
         };
         Ok(Self { qps: Arena::default(), inlets: Vec::new(), core })

@@ -18,6 +18,7 @@ mod link;
 mod notices;
 mod progress;
 mod qp;
+mod raw;
 mod region;
 mod runtime;
 mod srq;
@@ -42,6 +43,9 @@ pub use events::{AsyncEvent, EventKind, Subject};
 pub use fabric::devices;
 pub use keys::Key;
 pub use qp::{Capacity, Poster, Qp, QpInit};
+pub use raw::{
+    CounterKind, Counters, Flow, FlowActions, IndirectionTable, MAX_TABLE_SIZE, RawInit, WqState,
+};
 pub use runtime::{Guard, lock, poll_cq};
 pub use srq::{Srq, SrqAttr, SrqInit};
 pub use window::WindowType;

@@ -19,7 +19,7 @@ impl Engine {
                 Ok(Some((Notice::PeerGone(process), _))) => self.part_from(process),
                 Ok(Some((Notice::Port(port, event), _))) => self.port_changed(port, event),
                 Ok(Some((Notice::Receive(datagram), _))) => self.receive_datagram(datagram),
-                Ok(Some(_)) => {}
+                Ok(Some((Notice::Frame(rule, frame), _))) => self.receive_from_tap(rule, &frame),
                 // This side asks for that peer again when it needs it, and then reports the cause.
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => {}
                 Err(_) => self.lose_fabric(),

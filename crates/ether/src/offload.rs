@@ -23,17 +23,18 @@ fn covered(frame: &[u8], network: &Network, transport: &Transport) -> Option<Sum
     Some(pseudo_header(frame, network, transport) + Sum::word(bytes.len() as u16) + Sum::of(bytes))
 }
 
-/// Fills what checksums the frame has, whatever their fields held.
+/// Fills what checksums the frame has, whatever their fields held, and says whether
+/// [`checksums_hold`] now.
 #[inline]
-pub fn fill_checksums(frame: &mut [u8], layout: &Layout) {
-    let Some(network) = &layout.network else { return };
+pub fn fill_checksums(frame: &mut [u8], layout: &Layout) -> bool {
+    let Some(network) = &layout.network else { return false };
     if !network.is_ipv6 {
         put(frame, network.start + 10, [0; 2]);
         let checksum = Sum::of(&frame[network.start..network.end]).finish();
         put(frame, network.start + 10, checksum);
     }
-    let Some(transport) = &layout.transport else { return };
-    let Some(sum) = covered(frame, network, transport) else { return };
+    let Some(transport) = &layout.transport else { return false };
+    let Some(sum) = covered(frame, network, transport) else { return false };
     // Adding a word's complement takes the word out of the sum.
     let old = word(frame, transport.checksum()).unwrap_or(0);
     let checksum = match (sum + Sum::word(!old)).finish() {
@@ -42,6 +43,7 @@ pub fn fill_checksums(frame: &mut [u8], layout: &Layout) {
         checksum => checksum,
     };
     put(frame, transport.checksum(), checksum);
+    true
 }
 
 /// Whether the frame is TCP or UDP, and all its checksums are right.

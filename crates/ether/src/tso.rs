@@ -103,12 +103,11 @@ impl<'a> Tso<'a> {
         })
     }
 
-    /// Builds a segment's frame at the start of `out`, from the whole request's `payload`, and
+    /// Builds a segment's frame at the start of `out`, from its share of the payload, and
     /// returns its length. The frame must fit `out`, and IP's 16-bit length.
     #[inline]
     pub fn write(&self, segment: &Segment, payload: &[u8], out: &mut [u8]) -> usize {
         let (header, rest) = out.split_at_mut(self.header.len());
-        let payload = &payload[segment.payload.clone()];
         let sum = Sum::copy(&mut rest[..payload.len()], payload);
         self.write_header(segment, sum, header);
         header.len() + payload.len()

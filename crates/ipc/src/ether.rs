@@ -28,7 +28,7 @@ pub enum Request {
 
 /// A process's own number for one of its rules. It never uses one twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RuleId(pub u32);
+pub struct RuleId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum SwitchPort {

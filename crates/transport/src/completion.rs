@@ -83,7 +83,7 @@ pub struct Completion {
     /// The device's clock, if the completion queue asks for it. Filled by the host.
     pub timestamp: u64,
     pub length: u32,
-    /// The immediate data as it lay in memory, or the key that was invalidated.
+    /// The immediate data as it lay in memory, the key that was invalidated, or a flow's tag.
     pub immediate: u32,
     pub qpn: Qpn,
     pub source_qpn: Qpn,
@@ -91,6 +91,8 @@ pub struct Completion {
     pub position: u32,
     pub source_lid: Lid,
     pub pkey_index: u16,
+    /// The VLAN tag that was stripped from a frame.
+    pub vlan: u16,
     pub status: Status,
     pub opcode: CompletionOpcode,
     pub flags: CompletionFlags,

@@ -58,6 +58,8 @@ pub enum Failure {
     Bind(MemoryError),
     #[error("the message has {length} bytes, and the limit is {limit}")]
     TooLong { length: u64, limit: u32 },
+    #[error("the frame has {length} bytes, and must have from 14 to {limit}")]
+    FrameLength { length: u64, limit: u32 },
     #[error("an atomic needs 8 bytes for its result, and the list has {0}")]
     AtomicLength(u64),
     #[error("the address handle was destroyed, or is not for this queue pair")]
@@ -105,6 +107,7 @@ impl Failure {
             Self::NoReceive | Self::Stream(_) => Status::RemoteInvalidRequest,
             Self::Terminated(cause) if cause.is_protection() => Status::RemoteAccess,
             Self::Terminated(_) => Status::RemoteOperation,
+            Self::FrameLength { .. } => Status::LocalLength,
             Self::RetriesExceeded { .. } => Status::RetryExceeded,
             Self::NotReady { .. } => Status::RnrRetryExceeded,
             Self::Refused(Syndrome::Access) => Status::RemoteAccess,

@@ -20,10 +20,19 @@ pub enum Source<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Place<'a> {
     /// The list of a receive request.
-    Receive { list: &'a [Sge], offset: u32 },
+    Receive {
+        list: &'a [Sge],
+        offset: u32,
+    },
     /// The list of a READ.
-    Local { list: &'a [Sge], offset: u32 },
-    Remote { rkey: Rkey, address: u64 },
+    Local {
+        list: &'a [Sge],
+        offset: u32,
+    },
+    Remote {
+        rkey: Rkey,
+        address: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +94,11 @@ pub trait Host {
     /// Nothing is outstanding, and `psn` is the first one's.
     fn shortcut(&mut self, _queue: &SendQueue, _position: u32, _psn: Psn) -> u32 {
         0
+    }
+
+    /// Sends the oldest request of a raw packet queue pair. False if it must wait for room.
+    fn send_frames(&mut self, _queue: &mut SendQueue) -> Result<bool, Failure> {
+        Err(Failure::BadAddress)
     }
 
     /// Copies the payload of the packet that is being received.

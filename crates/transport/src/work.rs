@@ -144,6 +144,12 @@ pub enum Detail {
         qkey: u32,
     },
     Bind(Bind),
+    /// The address of the header is used only while the request is posted.
+    Tso {
+        header: u64,
+        size: u16,
+        mss: u16,
+    },
 }
 
 /// A send request without its scatter-gather list.

@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::cell::{self, Label};
 use super::direct::is_nudge;
+use super::frames;
 use crate::arena::Arena;
 use crate::engine::Core;
 use crate::{Engine, Qp};
@@ -30,6 +31,15 @@ impl Inlet {
         while taken < BUDGET
             && let Some(words) = self.inbound.peek()
         {
+            if let Some((arrival, length)) = frames::decode(&words) {
+                if core.receive_frame(qps, arrival, self.inbound.bulk(length)) == Delivery::Again {
+                    core.agenda.stalled = true;
+                    break;
+                }
+                self.inbound.pop(length);
+                taken += 1;
+                continue;
+            }
             let (mut packet, label) = cell::decode(&words);
             let (payload, bulk) = match cell::inline_range(&packet) {
                 Some(range) => (Readable::from(&words.as_bytes()[range]), 0),

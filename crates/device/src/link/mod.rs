@@ -4,6 +4,7 @@ mod cell;
 mod connected;
 mod datagram;
 mod direct;
+mod frames;
 mod grh;
 mod inlet;
 mod peer;

@@ -128,7 +128,7 @@ impl Links {
 impl Core {
     /// Moves whenever a [`Hop`] may have gone bad.
     #[inline]
-    pub(super) fn epoch(&self) -> u64 {
+    pub(crate) fn epoch(&self) -> u64 {
         self.board.epoch().wrapping_add(self.links.departures)
     }
 
@@ -169,14 +169,18 @@ impl Core {
         Ok(index)
     }
 
-    pub(super) fn hop_to(&mut self, target: &Target) -> Result<Hop> {
-        let peer = match self.links.index_of(target.process) {
-            Some(index) => index,
-            None => match self.fabric.exchange(&Request::Connect(target.process), &[])? {
-                (Reply::Peer(info), fds) => self.meet(info, fds)?,
-                _ => return Err(Error::FabricGone),
+    pub(crate) fn peer_of(&mut self, process: ProcessId) -> Result<usize> {
+        match self.links.index_of(process) {
+            Some(index) => Ok(index),
+            None => match self.fabric.exchange(&Request::Connect(process), &[])? {
+                (Reply::Peer(info), fds) => self.meet(info, fds),
+                _ => Err(Error::FabricGone),
             },
-        };
+        }
+    }
+
+    pub(super) fn hop_to(&mut self, target: &Target) -> Result<Hop> {
+        let peer = self.peer_of(target.process)?;
         Ok(Hop {
             peer,
             label: Label::new(target.slot, target.qpn),

@@ -60,6 +60,9 @@ impl QpInit {
     fn settle(mut self, limits: &Limits) -> Result<Self> {
         let (sends, receives) = match self.kind {
             QpType::Rc | QpType::Uc | QpType::Ud => (true, true),
+            QpType::RawPacket if limits.raw_packet => {
+                (self.send_cq.is_some(), self.recv_cq.is_some())
+            }
             QpType::XrcInitiator if limits.xrc => (true, false),
             QpType::XrcTarget if limits.xrc => (false, false),
             _ => return Err(Error::Unsupported("queue pairs of this type")),
@@ -181,6 +184,7 @@ impl Engine {
             xrcd,
             record,
             connection: Connection::default(),
+            raw: None,
             blocked: false,
             migrated: false,
             receiving: false,
@@ -198,6 +202,7 @@ impl Engine {
 
     /// Its completions and its events that have not been taken go with it.
     pub fn destroy_qp(&mut self, id: Id<Qp>) -> Result<()> {
+        self.check_unsteered(id)?;
         let qp = self.qps.get_mut(id)?;
         unused("queue pair", qp.groups.len() as u32, "multicast attachments")?;
         qp.openings -= 1;

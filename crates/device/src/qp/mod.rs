@@ -24,6 +24,7 @@ use crate::engine::Core;
 use crate::keys::Accessor;
 use crate::link::Connection;
 use crate::progress::List;
+use crate::raw::Raw;
 use crate::timers::Watch;
 use crate::{Context, Cq, Id, Pd, Srq, Xrcd};
 
@@ -61,6 +62,7 @@ pub(crate) struct Binding {
     pub xrcd: Option<Id<Xrcd>>,
     pub record: &'static QpRecord,
     pub connection: Connection,
+    pub raw: Option<Box<Raw>>,
     /// The link had no room for a packet.
     pub blocked: bool,
     /// The machine has changed its path.

@@ -18,6 +18,9 @@ impl Engine {
     /// Attaching twice is attaching once.
     pub fn attach_multicast(&mut self, id: Id<Qp>, gid: Gid, lid: Lid) -> Result<()> {
         let qp = self.qps.get_mut(id)?;
+        if qp.binding.kind == QpType::RawPacket {
+            return self.attach_mac(id, gid);
+        }
         let (port, qpn) = (qp.group_port(), qp.binding.qpn);
         require(qp.binding.kind == QpType::Ud, "only a UD queue pair can attach to a group")?;
         require(gid.is_multicast(), "the GID is not a multicast address")?;
@@ -31,6 +34,9 @@ impl Engine {
     }
 
     pub fn detach_multicast(&mut self, id: Id<Qp>, gid: Gid, lid: Lid) -> Result<()> {
+        if let Some(flow) = self.group_flow(id, gid) {
+            return self.destroy_flow(flow);
+        }
         let qp = self.qps.get_mut(id)?;
         let index = qp.groups.iter().position(|group| *group == (gid, lid)).ok_or_else(|| {
             Error::Invalid(format!("the queue pair is not attached to GID {gid} with LID {lid}"))

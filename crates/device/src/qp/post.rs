@@ -5,7 +5,7 @@ use verbsim_transport::{Owed, ReceiveQueue};
 use verbsim_wire::{QpState, QpType};
 
 use crate::error::at_most;
-use crate::{Detail, Engine, Error, Id, Qp, Result, SendFlags, SendRequest, Sge};
+use crate::{Detail, Engine, Error, Id, Opcode, Qp, Result, SendFlags, SendRequest, Sge};
 
 /// Adds requests to one send queue. They start together, when this is dropped.
 pub struct Poster<'a> {
@@ -18,8 +18,9 @@ impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline]
     pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
-        let Qp { machine, init, .. } = &mut self.engine.qps[self.id];
-        let (opcode, kind, capacity) = (request.opcode, init.kind, &init.capacity);
+        let (qp, core) = (&mut self.engine.qps[self.id], &self.engine.core);
+        let Qp { machine, init, .. } = &*qp;
+        let (opcode, kind, capacity) = (request.opcode, init.kind, init.capacity);
         if matches!(machine.state(), QpState::Reset | QpState::Init | QpState::Rtr) {
             return Err(Error::NotReady(machine.state()));
         }
@@ -29,11 +30,15 @@ impl Poster<'_> {
         if machine.sends.is_full() {
             return Err(Error::SendQueueFull { depth: capacity.max_send_wr });
         }
-        if request.flags.contains(SendFlags::IP_CSUM) {
+        if request.flags.contains(SendFlags::IP_CSUM) && !qp.fills_checksums(core) {
             return Err(Error::Invalid(
                 "IBV_SEND_IP_CSUM needs checksum offload on a raw queue pair".into(),
             ));
         }
+        if opcode == Opcode::Tso {
+            return qp.push_tso(core, request, list).map(|()| self.added += 1);
+        }
+        let Qp { machine, init, .. } = qp;
         if kind == QpType::Ud && !matches!(request.detail, Detail::Datagram { .. }) {
             return Err(Error::Invalid("a UD request needs an address handle".into()));
         }

@@ -29,7 +29,7 @@ fn cut(header: &[u8], payload: &[u8], mss: u16) -> Result<Vec<Vec<u8>>, TsoError
     let tso = Tso::new(header, mss)?;
     let frames = tso.segments(payload.len()).map(|segment| {
         let mut frame = vec![0xaa; tso.longest_frame(payload.len())];
-        let length = tso.write(&segment, payload, &mut frame);
+        let length = tso.write(&segment, &payload[segment.payload.clone()], &mut frame);
         frame[..length].to_vec()
     });
     Ok(frames.collect())
@@ -113,7 +113,8 @@ proptest! {
         prop_assert!(Pattern::default().matches(&Key::of(&header, &layout)));
         Rss { key: [3; 40], fields: HashFields::new(0xff).unwrap() }.hash(&header, &layout);
         checksums_hold(&header, &layout);
-        fill_checksums(&mut header, &layout);
+        let filled = fill_checksums(&mut header, &layout);
+        prop_assert_eq!(filled, checksums_hold(&header, &layout));
         prop_assert_eq!(Layout::of(&header), layout);
     }
 }

@@ -1,6 +1,7 @@
 //! The InfiniBand transport (chapter 9): a requester and a responder that share a state.
 
 mod answers;
+mod raw;
 mod requester;
 mod responder;
 mod retry;
@@ -225,6 +226,7 @@ impl QueuePair {
     #[inline]
     pub fn transmit(&mut self, host: &mut impl Host) {
         match self.state() {
+            QpState::Rts if self.context.kind == QpType::RawPacket => self.transmit_frames(host),
             QpState::Rts | QpState::Sqd => {
                 let answers = &mut self.responder.answers;
                 match self.requester.transmit(&self.context, &mut self.sends, answers, host) {
