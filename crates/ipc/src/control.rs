@@ -33,6 +33,8 @@ pub enum Reply {
 pub struct Description {
     /// The caller's node, by its proper name.
     pub node: String,
+    /// The host after that one, or the first.
+    pub next_node: String,
     /// The options that made the fabric, defaults included, as a JSON object.
     pub options: String,
 }

@@ -92,6 +92,7 @@ impl Server {
         let reply = match frame.decode()? {
             Request::Describe => Ok(Reply::Description(Description {
                 node: self.nodes.name(caller.node).into(),
+                next_node: self.nodes.name((caller.node + 1) % self.nodes.count()).into(),
                 options: self.options.describe(),
             })),
             Request::Begin => Ok(Reply::Run(self.runs.begin(caller))),

@@ -1,6 +1,8 @@
 //! The `verbsim` command. Each subcommand is a module with its `Args` and a `main`.
 
 mod fault;
+mod demo;
+mod doctor;
 mod host;
 mod library;
 mod link;
@@ -38,6 +40,10 @@ enum Command {
     Down(up::DownArgs),
     /// Add, list or remove injected faults
     Fault(fault::Args),
+    /// Watch two hosts exchange data; needs no other program
+    Demo(demo::Args),
+    /// Check what this machine allows, and which copy path it gets
+    Doctor,
     /// List queue pairs and other RDMA objects, with their owners
     Res(res::Args),
     /// Print the counters of every port and process
@@ -73,6 +79,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Up(args) => up::up(args),
         Command::Down(args) => up::down(args),
         Command::Fault(args) => fault::main(args),
+        Command::Demo(args) => demo::main(args),
+        Command::Doctor => doctor::main(),
         Command::Res(args) => res::main(args),
         Command::Stat(args) => stat::main(args),
         Command::Top(args) => top::main(args),

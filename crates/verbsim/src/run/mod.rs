@@ -21,7 +21,7 @@ use self::supervise::Child;
 use crate::host::{self, Host};
 use crate::locate::{self, FabricArg, control};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Args {
     /// The host to run on, by name or GUID [default: the enclosing run's, or the first]
     #[arg(long, value_name = "NAME")]
@@ -42,6 +42,12 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     options: Options,
+}
+
+impl Args {
+    pub fn plain(command: Vec<OsString>, options: Options) -> Self {
+        Self { command, options, ..Self::default() }
+    }
 }
 
 /// How a command ended, and what its processes did.

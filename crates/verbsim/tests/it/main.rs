@@ -3,3 +3,8 @@
 mod libc;
 mod run;
 mod topology;
+mod demo;
+mod crash;
+mod debuggers;
+mod confinement;
+mod recipes;

@@ -1,0 +1,54 @@
+"""The plugin, as a user's tests meet it."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from verbsim import Fabric, VerbsimError
+
+pytestmark = pytest.mark.verbsim(hosts=3, link="ib")
+
+
+@pytest.mark.verbsim(link="roce")
+def test_the_nearest_marker_wins(rdma_fabric: Fabric) -> None:
+    assert "Ethernet" in rdma_fabric.run(["ibv_devinfo"], node="node2").stdout
+
+
+@pytest.mark.parametrize("rdma_fabric", [{"hosts": n} for n in (2, 4, 5)], indirect=True)
+def test_each_test_counts_only_its_own_traffic(rdma_fabric: Fabric) -> None:
+    assert rdma_fabric.counters().bytes == 0
+    rdma_fabric.run(["verbsim", "demo"])
+    counters = rdma_fabric.counters()
+    assert counters.bytes > 0
+    assert counters.errors == 0
+    assert counters.port("node1").rx_bytes > 0
+
+
+def test_a_fault_breaks_a_transfer_until_it_is_cleared(rdma_fabric: Fabric) -> None:
+    rdma_fabric.add_fault("drop=100%")
+    assert rdma_fabric.run(["verbsim", "demo"], check=False).returncode != 0
+    assert rdma_fabric.counters().errors > 0
+    rdma_fabric.clear_faults()
+    rdma_fabric.run(["verbsim", "demo"])
+
+
+def test_mistakes_raise_with_their_cause(rdma_fabric: Fabric) -> None:
+    with pytest.raises(VerbsimError, match="possible values: ib"):
+        Fabric(link="token-ring")
+    with pytest.raises(VerbsimError, match="melt"):
+        rdma_fabric.add_fault("melt=1")
+    with pytest.raises(subprocess.CalledProcessError):
+        rdma_fabric.run(["false"])
+    with pytest.raises(subprocess.TimeoutExpired):
+        rdma_fabric.run(["sleep", "100"], timeout=0.1)
+
+
+def test_closing_leaves_no_process_and_no_file() -> None:
+    with Fabric() as fabric:
+        sleeper = fabric.start(["sleep", "100"], node="node1")
+        directory = Path(fabric.run(["printenv", "VERBSIM_FABRIC"]).stdout.strip())
+        assert directory.is_dir()
+    assert sleeper.returncode == -signal.SIGKILL
+    assert not directory.exists()
