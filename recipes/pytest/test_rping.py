@@ -1,4 +1,4 @@
-"""Run with `pytest`, after `pip install verbsim`."""
+"""Run with `pytest`, after installing verbsim's wheel."""
 
 import time
 
