@@ -1,0 +1,5 @@
+//! The InfiniBand transport between two ends, in simulated time.
+
+mod errors;
+mod loss;
+mod pair;
