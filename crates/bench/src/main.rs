@@ -1,6 +1,7 @@
 //! The benchmark: each figure is measured beside a peer and judged by the ratio of their medians.
 
 mod chart;
+mod fat_tree;
 mod harness;
 mod pair;
 mod report;

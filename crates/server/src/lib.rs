@@ -136,7 +136,6 @@ impl Server {
             Service::Fault => self.fault_request(caller, frame),
             Service::Observe => self.observe_request(caller, frame),
             Service::Umad => self.umad_request(caller, frame),
-            _ => Err(Errno::OPNOTSUPP.into()),
         }
     }
 

@@ -3,6 +3,7 @@
 mod data_path;
 mod ethernet;
 mod overhead;
+mod subnet;
 
 use anyhow::{Context, Result};
 
@@ -21,6 +22,7 @@ pub const SUITES: &[Suite] = &[
     data_path::SHARED_PAGES,
     ethernet::SUITE,
     overhead::SUITE,
+    subnet::SUITE,
 ];
 
 /// The suites with these names, or all of them for no name.

@@ -22,6 +22,8 @@ use crate::topology::{NodeId, PortId};
 /// The highest, so that another manager stands by.
 const PRIORITY: u8 = 15;
 const MASTER: u8 = 3;
+/// Managers heed only those that share their SM_Key, and this is the customary one.
+const SM_KEY: u64 = 1;
 /// The most notices kept for the administrator. The oldest are dropped.
 const MAX_NOTICES: usize = 1 << 16;
 
@@ -110,7 +112,7 @@ impl Fabric {
                 (Method::TRAP, NOTICE, _) => self.receive_trap(request),
                 (Method::TRAP, ..) => {}
                 (Method::GET, attribute::SM_INFO, Some(info)) => {
-                    copy_prefix(request.mad.data_mut(), &info.to_bytes());
+                    copy_prefix(request.mad.data_mut(), &SmInfo { key: SM_KEY, ..info }.to_bytes());
                     self.respond_to(request, Status::OK);
                 }
                 // It never hands over, stands by or stops.

@@ -1,6 +1,7 @@
 //! Tests that run the command as a user would. They share one binary, which is quick to link.
 
 mod libc;
+mod management;
 mod run;
 mod topology;
 mod demo;
