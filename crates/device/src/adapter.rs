@@ -56,6 +56,21 @@ impl Adapter<'_> {
         self.core.table.counter(port.device, port.port, counter).add(1);
     }
 
+    #[inline]
+    pub fn put_on_link(
+        &mut self,
+        packet: &Packet,
+        source: Source,
+        detail: &Detail,
+    ) -> Result<(), Unsent> {
+        match *detail {
+            Detail::Datagram { handle, .. } if self.binding.kind == QpType::Ud => {
+                self.send_datagram(packet, source, handle)
+            }
+            _ => self.send_connected(packet, source),
+        }
+    }
+
     /// The keys of a receive belong to the domain of its queue, which may be a shared one.
     #[inline]
     fn receiver(&self) -> Accessor {
@@ -67,11 +82,9 @@ impl Adapter<'_> {
 impl Host for Adapter<'_> {
     #[inline]
     fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
-        let sent = match *detail {
-            Detail::Datagram { handle, .. } if self.binding.kind == QpType::Ud => {
-                self.send_datagram(packet, source, handle)
-            }
-            _ => self.send_connected(packet, source),
+        let sent = match self.core.wire.recorder {
+            None => self.put_on_link(packet, source, detail),
+            Some(_) => self.record_and_send(packet, source, detail),
         };
         self.binding.blocked |= matches!(sent, Err(Unsent::Full));
         sent

@@ -21,6 +21,7 @@ use crate::link::{Inlet, Links};
 use crate::progress::Agenda;
 use crate::raw::Ether;
 use crate::runtime::Helper;
+use crate::wire::Wire;
 use crate::{Ah, Channel, Context, Cq, Error, Id, Pd, Qp, Result, Srq, Xrcd};
 
 /// Its three parts are borrowed at once: a queue pair takes a packet from an inlet, and works on
@@ -41,6 +42,7 @@ pub(crate) struct Core {
     pub board: &'static Board,
     pub helper: Helper,
     pub links: Links,
+    pub wire: Wire,
     pub agenda: Agenda,
     pub contexts: Arena<Context>,
     pub pds: Arena<Pd>,
@@ -76,6 +78,7 @@ impl Engine {
         let core = Core {
             keys: Keys::new(me.process),
             links: Links::new(),
+            wire: Wire::default(),
             board: &**Box::leak(Box::new(board)),
             notices: Some(notices),
             me,

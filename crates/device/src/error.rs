@@ -31,6 +31,8 @@ pub enum Error {
     Unmapped { address: u64, length: u64 },
     #[error(transparent)]
     Transition(#[from] TransitionError),
+    #[error(transparent)]
+    Iwarp(#[from] verbsim_transport::iwarp::Unsupported),
     #[error("the queue pair is in {0}, which takes no such request")]
     NotReady(QpState),
     #[error("a {kind} queue pair cannot do a {}", opcode.name())]

@@ -24,6 +24,7 @@ mod runtime;
 mod srq;
 mod timers;
 mod window;
+mod wire;
 mod xrc;
 
 pub use verbsim_shm::Memory;

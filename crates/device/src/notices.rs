@@ -20,6 +20,9 @@ impl Engine {
                 Ok(Some((Notice::Port(port, event), _))) => self.port_changed(port, event),
                 Ok(Some((Notice::Receive(datagram), _))) => self.receive_datagram(datagram),
                 Ok(Some((Notice::Frame(rule, frame), _))) => self.receive_from_tap(rule, &frame),
+                Ok(Some((Notice::Stream(it), mut fds))) => self.take_stream(it, fds.pop()),
+                Ok(Some((Notice::CloseStream(stream), _))) => self.close_stream(stream),
+                Ok(Some(_)) => {}
                 // This side asks for that peer again when it needs it, and then reports the cause.
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => {}
                 Err(_) => self.lose_fabric(),

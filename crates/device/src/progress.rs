@@ -104,7 +104,7 @@ impl Engine {
     /// Takes what has arrived, however much a poll would have left for later.
     pub(crate) fn drain(&mut self) {
         for _ in 0..LOOPBACK_ROUNDS {
-            if self.progress() == 0 {
+            if self.progress() + self.take_from_sockets() == 0 {
                 break;
             }
         }
@@ -117,6 +117,7 @@ impl Engine {
         if self.core.links.loopback || self.core.agenda.overrun {
             self.finish_slowly();
         }
+        self.core.flush_datagrams();
     }
 
     fn finish_slowly(&mut self) {
@@ -150,7 +151,7 @@ impl Engine {
     /// The program looks for a completion and has none.
     #[inline]
     pub(crate) fn poll(&mut self) {
-        let taken = self.progress();
+        let taken = self.progress() + self.take_from_sockets();
         let agenda = &mut self.core.agenda;
         agenda.polled = true;
         agenda.polls_since_arming = agenda.polls_since_arming.saturating_add(1);
@@ -176,6 +177,7 @@ impl Engine {
         self.drain();
         self.serve_urgent();
         self.finish();
+        self.core.heed_sockets(false);
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 use verbsim_ipc::adapter::{GidEntry, GidType, Link, PortState};
-use verbsim_wire::{Gid, Guid};
+use verbsim_wire::{Gid, Guid, Mtu};
 
 use crate::Fabric;
 use crate::topology::PortId;
@@ -45,6 +45,11 @@ impl Fabric {
         for gid in first.into_iter().chain([interface.ip.into()]) {
             self.ethernet_gids.insert(gid, id);
         }
+    }
+
+    /// Lowers an Ethernet port's MTU to what a real interface carries.
+    pub fn set_active_mtu(&mut self, id: PortId, mtu: Mtu) {
+        self.port_mut(id).info.neighbor_mtu = mtu as u8;
     }
 
     pub fn interface(&self, id: PortId) -> Option<&Interface> {

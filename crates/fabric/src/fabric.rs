@@ -9,7 +9,7 @@ use verbsim_wire::{Gid, Guid, Lid, Qpn};
 
 use crate::agent::{AgentSettings, Agents};
 use crate::ethernet::Interface;
-use crate::mad::{Address, Layer};
+use crate::mad::{Address, Layer, Sent};
 use crate::manager::Manager;
 use crate::port::Port;
 use crate::sa::Administrator;
@@ -39,7 +39,15 @@ pub enum Event {
     /// For ports of adapters only.
     Port(PortId, PortEvent),
     /// A management agent sent a MAD to a program's UD queue pair.
-    Datagram { port: PortId, qpn: Qpn, from: Address, payload: Vec<u8> },
+    Datagram {
+        port: PortId,
+        qpn: Qpn,
+        from: Address,
+        payload: Vec<u8>,
+    },
+    /// See [`Tap`](crate::mad::Tap).
+    Carried(Sent),
+    ForWire(Sent),
 }
 
 /// A fabric's ports, switches and management.

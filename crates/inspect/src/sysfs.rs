@@ -8,7 +8,8 @@ use verbsim_ipc::sysfs::device_number;
 use verbsim_wire::{Gid, Guid};
 
 use crate::view::{
-    DEVICE_ABI, Device, HARDWARE_COUNTERS, Interface, Node, Port, UCMA_ABI, UMAD_ABI, colon_guid,
+    DEVICE_ABI, Device, HARDWARE_COUNTERS, Interface, Node, PROTOCOL_STATISTICS, Port, UCMA_ABI,
+    UMAD_ABI, colon_guid,
 };
 
 const VIRTUAL: &str = "sys/devices/virtual";
@@ -46,8 +47,10 @@ pub fn counters(devices: &[Device], node: &impl Node) -> Tree {
     let mut tree = Tree::default();
     for device in devices {
         for port in 1..=device.info.ports {
-            let directory = format!("{VIRTUAL}/infiniband/{}/ports/{port}", device.info.name);
+            let top = format!("{VIRTUAL}/infiniband/{}", device.info.name);
+            let directory = format!("{top}/ports/{port}");
             for count in node.counts(device.info.index, port) {
+                let directory = if count.group == PROTOCOL_STATISTICS { &top } else { &directory };
                 tree.file(&format!("{directory}/{}", count.group), count.name, count.value);
             }
             // For how many milliseconds a reading may be reused.

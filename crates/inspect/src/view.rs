@@ -51,6 +51,8 @@ pub struct Count {
 
 /// The group of counts that `rdma statistic` shows.
 pub const HARDWARE_COUNTERS: &str = "hw_counters";
+/// The group of an RNIC's counts that belong to the device, and not to each port.
+pub const PROTOCOL_STATISTICS: &str = "proto_stats";
 
 /// The kinds of object that are tracked, in the order of the kernel's summary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

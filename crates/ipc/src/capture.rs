@@ -19,11 +19,13 @@ pub struct Capture {
     stopped: bool,
 }
 
-impl Capture {
-    pub fn new(file: OwnedFd) -> Self {
+impl From<OwnedFd> for Capture {
+    fn from(file: OwnedFd) -> Self {
         Self { file: file.into(), block: Vec::new(), stopped: false }
     }
+}
 
+impl Capture {
     /// Records the packet made of `parts`. The first failure is reported, and ends the recording.
     pub fn record(&mut self, medium: Medium, parts: &[&[u8]]) {
         if self.stopped {
@@ -56,7 +58,7 @@ pub struct Transcript {
     /// From this end to the other.
     pub flow: Flow,
     /// The other end is outside the fabric.
-    foreign: bool,
+    pub foreign: bool,
     sent: u32,
     received: u32,
 }

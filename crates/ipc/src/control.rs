@@ -19,6 +19,9 @@ pub enum Request {
     },
     /// Ends the fabric. The connection closes once its files are gone.
     Shutdown,
+    /// Ends this connection's run. If a shared fabric ends with it, the connection closes instead
+    /// of a reply.
+    Leave,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

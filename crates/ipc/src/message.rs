@@ -7,6 +7,7 @@ use crate::adapter::{DeviceInfo, PortEvent, PortInfo, PortRef};
 use crate::ether::{self, Lan, RuleId};
 use crate::resource::{Kind, Number, Resource};
 use crate::route::{Datagram, Destination, Peer, ProcessId, Route};
+use crate::wire::{self, Handover, StreamId, UdpPort, Wiring};
 
 /// A call on a connection to the verbs service. Each has one `Result<Reply, Refusal>`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +54,7 @@ pub enum Request {
     },
     Send(Datagram),
     Ether(ether::Request),
+    Wire(wire::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +67,7 @@ pub enum Reply {
     Route(Route),
     Lan(Lan),
     Peer(Peer),
+    UdpPort(UdpPort),
 }
 
 /// What a process learns when it attaches.
@@ -73,6 +76,7 @@ pub struct Attached {
     pub process: ProcessId,
     pub node: String,
     pub devices: Vec<DeviceInfo>,
+    pub wiring: Wiring,
 }
 
 /// A request that the fabric turned down.
@@ -96,4 +100,7 @@ pub enum Notice {
     FaultDue(u32),
     /// From the TAP device.
     Frame(RuleId, Vec<u8>),
+    Stream(Handover),
+    /// The program has disconnected or destroyed the id of this connection.
+    CloseStream(StreamId),
 }

@@ -40,6 +40,8 @@ pub struct PortSample {
     pub traffic: Traffic,
     /// The counts of things that went wrong, without those that are zero.
     pub errors: Vec<(String, u64)>,
+    /// The `proto_stats` of the port's device, if that is an RNIC.
+    pub protocol: Vec<(String, u64)>,
 }
 
 /// What went through a port. Bytes include headers.

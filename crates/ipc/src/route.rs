@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use verbsim_wire::{Gid, Lid, Pkey, Qpn};
 
 use crate::adapter::PortRef;
+use crate::wire::UdpRoute;
 
 /// A process attached to a fabric. A fabric never gives out the same number twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ pub enum Route {
     Local(Vec<Target>),
     /// QP 1 of a port. Packets travel as [`Datagram`]s through the fabric process.
     Management,
+    Udp(UdpRoute),
     Unreachable(NoRoute),
 }
 

@@ -1,10 +1,47 @@
 //! What a fabric and a process tell each other about real sockets.
 
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 use verbsim_wire::Qpn;
 use verbsim_wire::iwarp::Terms;
 
+use crate::adapter::PortRef;
 use crate::capture::Transcript;
+
+/// What a process must set up beyond shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// RoCE packets may travel as UDP datagrams.
+    pub udp: bool,
+    pub capture: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// The reply carries the capture file.
+    Capture,
+    /// The reply is a [`UdpPort`], and carries the process's own socket at that port.
+    OpenPort(PortRef),
+    Return(Handback),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UdpPort {
+    pub address: SocketAddrV4,
+    /// The addresses of the fabric. Their senders count and capture what comes from them.
+    pub inside: RangeInclusive<Ipv4Addr>,
+    /// The flow record that counts what comes from other addresses, as returned.
+    pub outside: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UdpRoute {
+    pub to: SocketAddrV4,
+    /// The flow record that counts traffic on this path.
+    pub flow: u32,
+}
 
 /// A TCP connection of the fabric. No number is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -14,11 +51,13 @@ pub struct StreamId(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handover {
     pub stream: StreamId,
-    pub device: u8,
+    pub port: PortRef,
     pub qpn: Qpn,
     pub terms: Terms,
     /// The size of a TCP segment, which a frame should not exceed.
     pub mss: u32,
+    /// The flow record that counts traffic on this path.
+    pub flow: u32,
     pub transcript: Transcript,
 }
 
@@ -26,8 +65,6 @@ pub struct Handover {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handback {
     pub stream: StreamId,
-    /// The peer reset it. Only the first to ask a socket learns that.
-    pub reset: bool,
     pub transcript: Transcript,
     /// The end of the last frame, and any Terminate, that the socket had no room for.
     pub unsent: Vec<u8>,

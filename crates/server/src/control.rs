@@ -2,6 +2,7 @@
 
 use std::io;
 use std::iter;
+use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
@@ -13,6 +14,7 @@ use crate::{Caller, ClientId, Server};
 
 /// The run that is the whole fabric. Every other lies inside it.
 pub const WHOLE_FABRIC: u32 = 0;
+const FIRST_RUN_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct Run {
@@ -29,6 +31,8 @@ pub struct Runs {
     open: FxHashMap<u32, Run>,
     owners: FxHashMap<ClientId, u32>,
     last: u32,
+    /// The fabric ends with its last run.
+    shared: bool,
 }
 
 impl Runs {
@@ -75,6 +79,14 @@ impl Server {
         let live = live.chain(self.verbs.processes().map(|process| process.caller.run));
         let needed: FxHashSet<_> = live.flat_map(|run| runs.lineage(run)).collect();
         runs.open.retain(|run, _| needed.contains(run));
+        self.stopping |= runs.shared && runs.owners.is_empty();
+    }
+
+    /// Makes the fabric end when it has no run left, or if none comes.
+    pub fn end_with_last_run(&mut self) {
+        self.runs.shared = true;
+        let check = |server: &mut Self, _| server.stopping |= server.runs.owners.is_empty();
+        self.reactor.at(Instant::now() + FIRST_RUN_PATIENCE, check, 0);
     }
 
     /// What the processes of a run, and of the runs inside it, have done so far.
@@ -95,6 +107,16 @@ impl Server {
                 next_node: self.nodes.name((caller.node + 1) % self.nodes.count()).into(),
                 options: self.options.describe(),
             })),
+            Request::Begin if self.runs.shared && self.stopping => {
+                Err(Refusal::new(Errno::SHUTDOWN, "the fabric is ending"))
+            }
+            Request::Leave => {
+                self.control_closed(caller);
+                if self.stopping {
+                    return Ok(());
+                }
+                Ok(Reply::Done)
+            }
             Request::Begin => Ok(Reply::Run(self.runs.begin(caller))),
             Request::Totals => {
                 Ok(Reply::Totals(self.totals(self.runs.owned_by(caller.id).unwrap_or(caller.run))))

@@ -24,6 +24,9 @@ impl Server {
     }
 
     fn find_host(&self, caller: Caller, lookup: &Lookup) -> Option<Host> {
+        if self.nodes.is_the_machine() {
+            return None;
+        }
         let node = match lookup {
             Lookup::Own => caller.node,
             Lookup::Address(address) => self.nodes.by_address(*address)?.node,
@@ -39,7 +42,8 @@ impl Server {
     }
 
     fn host(&self, node: usize) -> Host {
-        let interfaces = self.nodes.interfaces(node).iter();
+        let interfaces =
+            self.nodes.interfaces(node).iter().filter(|_| !self.nodes.is_the_machine());
         let interfaces = interfaces.map(|interface| self.describe_interface(interface)).collect();
         Host { name: self.nodes.name(node).into(), interfaces }
     }

@@ -3,13 +3,16 @@
 //! A service is a module with a field of [`Server`] for its state, and a line in each of
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
+pub mod address;
 mod cables;
+mod capture;
 mod client;
 pub mod cm;
 mod config;
 mod control;
 mod faults;
 mod hosts;
+mod iwarp;
 mod listener;
 pub mod nodes;
 mod observe;
@@ -19,6 +22,7 @@ pub mod reactor;
 mod srp;
 mod subnet;
 pub mod topology_file;
+mod udp;
 mod umad;
 pub mod verbs;
 
@@ -30,8 +34,10 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbsim_fabric::Fabric;
+use verbsim_ipc::capture::Capture;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::{Frame, Service};
+use verbsim_wire::Psn;
 
 use crate::client::Client;
 pub use crate::client::{Caller, ClientId};
@@ -60,6 +66,11 @@ pub struct Server {
     observer: observe::Observer,
     srp: srp::Srp,
     umad: Umad,
+    capture: Option<Capture>,
+    udp: udp::Udp,
+    iwarp: iwarp::Iwarp,
+    /// That of the last MAD that was encoded.
+    mad_psn: Psn,
     listener: Listener,
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
@@ -87,6 +98,10 @@ impl Server {
             verbs: Verbs::new()?,
             observer: observe::Observer::default(),
             srp: srp::Srp::default(),
+            capture: None,
+            udp: udp::Udp::default(),
+            iwarp: iwarp::Iwarp::default(),
+            mad_psn: Psn::default(),
             listener,
             clients: FxHashMap::default(),
             last_client: 0,
@@ -94,6 +109,7 @@ impl Server {
         };
         server.attach_tap()?;
         server.add_faults(&server.options.fault.clone())?;
+        server.start_wiring()?;
         Ok(server)
     }
 
@@ -152,6 +168,7 @@ impl Server {
     /// Passes on all that the state machines have put out, and says when one next needs the time.
     fn settle(&mut self) -> Option<Instant> {
         self.advance_fabric();
+        self.advance_iwarp();
         self.advance_cm();
         self.deliver_umad();
         self.fabric.deadline().into_iter().chain(self.cm.deadline()).min()

@@ -10,6 +10,7 @@ use verbsim_fabric::topology::{NodeId, PortId, Topology};
 use verbsim_ipc::adapter::{DeviceInfo, Link, PortRef};
 
 use crate::Options;
+use crate::address::Binding;
 
 /// Addresses are reserved in blocks of this many, from 127.16.0.0 to 127.254.255.255.
 const BLOCK: u32 = 1 << 12;
@@ -54,10 +55,14 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub(crate) fn new(topology: &Topology, options: &Options) -> io::Result<Self> {
+    pub(crate) fn new(
+        topology: &Topology,
+        options: &Options,
+        real: Option<&Binding>,
+    ) -> io::Result<Self> {
         let adapters = topology.hosts.iter().flat_map(|host| &host.adapters);
         let ports = adapters.map(|id| u32::from(topology.node(*id).port_count())).sum();
-        let subnet = Subnet::reserve(ports)?;
+        let subnet = real.map_or_else(|| Subnet::reserve(ports), |it| Ok(Subnet::around(it)))?;
         let mut nodes = Self {
             hosts: Vec::new(),
             interfaces: Vec::new(),
@@ -76,6 +81,11 @@ impl Nodes {
             let interfaces = first..nodes.interfaces.len();
             nodes.hosts.push(Host { name: host.name.clone(), devices, interfaces });
         }
+        if let Some((real, only)) =
+            real.filter(|it| !it.address.is_loopback()).zip(nodes.interfaces.first_mut())
+        {
+            (only.name, only.index) = (real.name.clone(), real.index);
+        }
         Ok(nodes)
     }
 
@@ -93,6 +103,11 @@ impl Nodes {
             address: Ipv4Addr::from_bits(self.subnet.base + 1 + serial as u32),
             prefix_length: self.subnet.prefix_length,
         });
+    }
+
+    /// Whether the one node has a real interface, so that no name or address needs inventing.
+    pub fn is_the_machine(&self) -> bool {
+        !self.interfaces[0].address.is_loopback()
     }
 
     pub fn count(&self) -> usize {
@@ -158,6 +173,12 @@ struct Subnet {
 }
 
 impl Subnet {
+    /// Its one address is the real one. Binding the ports is what claims that.
+    fn around(real: &Binding) -> Self {
+        let (base, prefix_length) = (real.address.to_bits() - 1, real.prefix_length);
+        Self { base, prefix_length, _claims: Vec::new() }
+    }
+
     fn reserve(ports: u32) -> io::Result<Self> {
         let size = (ports + 2).next_power_of_two().max(BLOCK);
         let claim = |block: u32| {

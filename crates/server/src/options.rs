@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use verbsim_fabric::agent::AgentSettings;
 use verbsim_ipc::adapter::Link;
 
+use crate::address::Address;
 use crate::config::{self, ConfigError};
 use crate::profile::Profile;
 
@@ -73,6 +74,18 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
 
+    /// Carry RoCE as real UDP packets instead of shared memory
+    #[arg(long)]
+    pub wire: bool,
+
+    /// Be one host at this real IPv4 address, or at `auto`, and reach other machines
+    #[arg(long, value_name = "IP")]
+    pub address: Option<Address>,
+
+    /// Write every packet to a pcapng file
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
+
     /// Read these options from a TOML file; flags override it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -107,12 +120,13 @@ impl Options {
 
     /// The numbers of hosts, of devices on each and of ports on each of those.
     pub fn shape(&self) -> (u32, u8, u8) {
-        (self.hosts.unwrap_or(2), self.devices.unwrap_or(1), self.ports.unwrap_or(1))
+        let hosts = if self.address.is_some() { 1 } else { 2 };
+        (self.hosts.unwrap_or(hosts), self.devices.unwrap_or(1), self.ports.unwrap_or(1))
     }
 
     /// The options that name files. In a configuration file they are relative to that file.
     fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
-        vec![&mut self.topology]
+        vec![&mut self.capture, &mut self.topology]
     }
 
     /// These flags on top of the file that `--config` names, with every path made absolute.
@@ -145,6 +159,7 @@ impl Options {
             sm: Some(self.sm.unwrap_or_default()),
             agents: Some(self.agents.unwrap_or_default()),
             profile: Some(self.profile()),
+            wire: self.wiring().udp || self.link() == Link::Iwarp,
             hosts: self.topology.is_none().then_some(hosts),
             devices: self.topology.is_none().then_some(devices),
             ports: self.topology.is_none().then_some(ports),

@@ -30,6 +30,12 @@ pub enum StartError {
     Tap { name: String, cause: String },
     #[error(transparent)]
     Fault(#[from] verbsim_ipc::message::Refusal),
+    #[error(transparent)]
+    Address(#[from] crate::address::AddressError),
+    #[error("cannot bind UDP port {0}, which RoCEv2 needs for itself: {1}")]
+    Udp(std::net::SocketAddrV4, std::io::Error),
+    #[error("cannot write the capture {0:?}: {1}")]
+    Capture(std::path::PathBuf, std::io::Error),
     #[error("cannot start the fabric")]
     System(#[from] std::io::Error),
 }
@@ -55,11 +61,13 @@ fn topology(options: &Options) -> Result<Topology, StartError> {
 }
 
 pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
-    let topology = topology(options)?;
+    let real = options.binding()?;
+    let mut topology = topology(options)?;
+    real.iter().for_each(|real| real.personalize(&mut topology));
     if topology.hosts.is_empty() {
         return Err(StartError::NoHost);
     }
-    let nodes = Nodes::new(&topology, options)?;
+    let nodes = Nodes::new(&topology, options, real.as_ref())?;
     let settings = verbsim_fabric::Options {
         link: options.link(),
         manager: options.sm != Some(SubnetManager::None),
@@ -71,6 +79,7 @@ pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
     }
     if options.link() != Link::Ib {
         for it in nodes.all_interfaces() {
+            real.iter().for_each(|real| fabric.set_active_mtu(it.id, real.mtu));
             fabric.set_interface(
                 it.id,
                 Interface { mac: it.mac(), ip: it.address.into(), index: it.index },
@@ -91,6 +100,8 @@ impl Server {
             match event {
                 Event::RoutesChanged => self.verbs.board.advance(),
                 Event::Port(port, event) => self.announce(port, event),
+                Event::Carried(sent) => _ = self.record_mad(&sent),
+                Event::ForWire(sent) => self.send_mad(&sent),
                 Event::Datagram { port, qpn, from, payload } => {
                     self.deliver_datagram(port, qpn, from, payload)
                 }

@@ -5,6 +5,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use verbsim_wire::bth::Malformed;
+
 use crate::ring::Alone;
 use crate::{Bell, Presence, Shareable};
 
@@ -181,6 +183,15 @@ counters! {
     BadQkeys "bad_qkey",
     /// Packets that were corrupt, or for which no queue pair was ready.
     Discarded "rx_discards",
+    /// RoCEv2 packets with a wrong ICRC, and iWARP frames with a wrong CRC.
+    BadCrcs "rx_crc_errors",
+}
+
+impl Counter {
+    /// What counts a datagram that is no packet.
+    pub fn for_malformed(why: Malformed) -> Self {
+        if why == Malformed::Icrc { Self::BadCrcs } else { Self::Discarded }
+    }
 }
 
 #[repr(C, align(64))]

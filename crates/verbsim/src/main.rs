@@ -7,6 +7,7 @@ mod host;
 mod library;
 mod link;
 mod locate;
+mod machine;
 mod manual;
 mod output;
 mod res;

@@ -41,7 +41,7 @@ pub fn errors(port: &PortSample) -> String {
 fn to_json(snapshot: &Snapshot) -> Value {
     let port = |port: &PortSample| {
         let errors = port.errors.iter().map(|(name, count)| (name.clone(), json!(count)));
-        json!({
+        let mut object = json!({
             "node": port.node,
             "ifname": port.device,
             "port": port.port,
@@ -51,7 +51,11 @@ fn to_json(snapshot: &Snapshot) -> Value {
             "rx_bytes": port.traffic.rx_bytes,
             "rx_packets": port.traffic.rx_packets,
             "errors": errors.collect::<Map<_, _>>(),
-        })
+        });
+        if !port.protocol.is_empty() {
+            object["proto_stats"] = port.protocol.iter().cloned().collect();
+        }
+        object
     };
     let process = |process: &ProcessSample| {
         json!({
@@ -100,6 +104,13 @@ fn to_text(snapshot: &Snapshot) -> String {
     let titles =
         ["NODE", "PORT", "STATE", ">TX BYTES", ">TX PACKETS", ">RX BYTES", ">RX PACKETS", "ERRORS"];
     let mut parts = vec![table(titles, snapshot.ports.iter().map(port)).join("\n")];
+    for rnic in snapshot.ports.iter().filter(|it| it.port == 1 && !it.protocol.is_empty()) {
+        let rows = rnic.protocol.iter().filter(|(_, value)| *value != 0);
+        let rows = rows.map(|(name, value)| {
+            [rnic.node.clone(), rnic.device.clone(), name.clone(), value.to_string()]
+        });
+        parts.push(table(["NODE", "DEVICE", "STATISTIC", ">VALUE"], rows).join("\n"));
+    }
     if !snapshot.processes.is_empty() {
         let titles = ["NODE", ">PID", "COMMAND", ">QPS", ">MESSAGES", ">BYTES", ">ERRORS"];
         parts.push(table(titles, snapshot.processes.iter().map(process)).join("\n"));

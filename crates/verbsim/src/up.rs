@@ -27,6 +27,9 @@ pub struct UpArgs {
     /// Be the detached fabric process of the `up` that started this one
     #[arg(long, hide = true)]
     detached: bool,
+    /// Be the detached fabric, with these options as JSON, that runs with `--address` share
+    #[arg(long, hide = true)]
+    shared: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -37,18 +40,25 @@ pub struct DownArgs {
     fabric: FabricArg,
 }
 
-pub fn up(args: UpArgs) -> anyhow::Result<ExitCode> {
+pub fn up(mut args: UpArgs) -> anyhow::Result<ExitCode> {
+    if let Some(options) = &args.shared {
+        (args.options, args.detached) = (serde_json::from_str(options)?, true);
+    }
     if !args.foreground && !args.detached {
         return detach();
     }
     let inherited = if args.detached { open_descriptors() } else { Vec::new() };
-    let options = args.options.load()?;
+    let mut options = args.options.load()?;
+    options.settle_address()?;
     ensure!(options.fabric.is_some(), "`up` needs a name for the fabric: give --fabric NAME");
     let endings = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
     endings.thread_block()?;
     let signals = SignalFd::with_flags(&endings, SfdFlags::SFD_CLOEXEC)?;
     host::raise_descriptor_limit();
     let mut host = Host::start(options)?;
+    if args.shared.is_some() {
+        host.server.end_with_last_run();
+    }
     if args.detached {
         let_go(&inherited)?;
     }

@@ -1,7 +1,7 @@
 //! The identifiers of the InfiniBand architecture, each as its own type.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -92,6 +92,18 @@ impl Gid {
     /// The address that a RoCE GID stands for.
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
+    }
+
+    /// The IPv4 address that a RoCE GID stands for. A node's link-local GID holds it too, by way of
+    /// its MAC address.
+    pub fn ipv4(self) -> Option<Ipv4Addr> {
+        match (self.ip(), self.0) {
+            (IpAddr::V4(ip), _) => Some(ip),
+            (_, [0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, a, 0xff, 0xfe, b, c, d]) => {
+                Some([a, b, c, d].into())
+            }
+            _ => None,
+        }
     }
 
     pub fn is_multicast(self) -> bool {

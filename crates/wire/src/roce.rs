@@ -2,8 +2,8 @@
 
 use crate::bth::{self, Malformed};
 use crate::icrc;
-use crate::ip::{ETHERNET_SIZE, Flow};
-use crate::packet::{GRH_BYTES, Packet};
+use crate::ip::Flow;
+use crate::packet::Packet;
 
 pub const PORT: u16 = 4791;
 /// The most that a datagram adds to its payload.
@@ -46,16 +46,6 @@ pub fn open<'a>(flow: &Flow, likely_id: u16, datagram: &'a [u8]) -> Result<Opene
     let (packet, payload) = bth::parse(transport)?;
     let id = icrc::check_roce(flow, likely_id, datagram).ok_or(Malformed::Icrc)?;
     Ok(Opened { packet, payload, id })
-}
-
-/// What the receiver of a UD datagram of `size` bytes finds in place of a GRH: the IPv6 header,
-/// or the IPv4 header in the last 20 bytes (IBA A17.4.5.2).
-pub fn routing_header(flow: &Flow, id: u16, size: usize) -> [u8; GRH_BYTES as usize] {
-    let headers = flow.udp(id, size);
-    let ip = &headers[ETHERNET_SIZE..headers.len() - 8];
-    let mut grh = [0; GRH_BYTES as usize];
-    grh[GRH_BYTES as usize - ip.len()..].copy_from_slice(ip);
-    grh
 }
 
 #[cfg(test)]

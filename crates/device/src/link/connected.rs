@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use verbsim_ipc::message::{Reply, Request};
 use verbsim_ipc::route::{Destination, NoRoute, Route};
+use verbsim_ipc::wire::UdpRoute;
 use verbsim_shm::Readable;
 use verbsim_shm::table::QpRecord;
 use verbsim_transport::{Source, Unsent};
@@ -14,7 +15,7 @@ use super::{Hop, Links, Peer};
 use crate::adapter::Adapter;
 use crate::engine::Core;
 use crate::qp::Binding;
-use crate::{Qp, Result};
+use crate::{AddressVector, Qp, Result};
 
 #[derive(Default)]
 pub(crate) struct Connection {
@@ -25,6 +26,9 @@ pub(crate) struct Connection {
     /// The peer knows that packets have begun to come.
     pub(super) introduced: bool,
     hop: Option<Hop>,
+    /// The way that takes the place of a hop.
+    pub udp: Option<UdpRoute>,
+    pub vector: AddressVector,
     epoch: u64,
 }
 
@@ -69,7 +73,9 @@ impl Core {
         let Some(destination) = connection.destination else { return };
         connection.epoch = self.epoch();
         let blocked = |error: crate::Error| NoRoute::Blocked(error.to_string());
-        let found = self.route(destination).map_err(blocked).and_then(|route| match route {
+        let route = self.route(destination);
+        connection.udp = if let Ok(Route::Udp(udp)) = route { Some(udp) } else { None };
+        let found = route.map_err(blocked).and_then(|route| match route {
             Route::Local(targets) if targets.len() == 1 => {
                 Ok((self.hop_to(&targets[0]).map_err(blocked)?, targets[0].process))
             }
@@ -81,14 +87,16 @@ impl Core {
         binding.record.remote_process.store(process, Relaxed);
         binding.record.remote_slot.store(slot, Relaxed);
         connection.hop = found.as_ref().ok().map(|(hop, _)| *hop);
-        connection.no_route = found.err();
+        connection.no_route = found.err().filter(|_| connection.udp.is_none());
     }
 
     /// A failure is not remembered past one message, since the peer may be created at any time.
     #[inline]
     pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option<Hop> {
         let connection = &binding.connection;
-        if connection.epoch != self.epoch() || (connection.hop.is_none() && new_message) {
+        if connection.epoch != self.epoch()
+            || (connection.hop.is_none() && connection.udp.is_none() && new_message)
+        {
             self.resolve(binding);
         }
         binding.connection.hop
@@ -111,7 +119,9 @@ impl Adapter<'_> {
         packet: &Packet,
         source: Source,
     ) -> std::result::Result<(), Unsent> {
-        let Some(hop) = self.core.hop(self.binding, packet.first) else { return Ok(()) };
+        let Some(hop) = self.core.hop(self.binding, packet.first) else {
+            return self.send_far(packet, source);
+        };
         let (Core { links, keys, .. }, who) = (&mut *self.core, self.binding.accessor());
         match links.push(hop, packet, |to| keys.gather(who, source, packet.length, to)) {
             Ok(()) => {

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use verbsim_ipc::adapter::Link;
 use verbsim_ipc::message::Request;
 use verbsim_ipc::route::{Datagram, Destination, Route};
+use verbsim_ipc::wire::UdpRoute;
 use verbsim_transport::{Source, Unsent};
 use verbsim_wire::packet::{GRH_BYTES, Origin, Packet, Service};
 use verbsim_wire::{Gid, Lid, Qpn};
@@ -23,6 +24,7 @@ const MAX_ROUTES: usize = 1 << 16;
 enum Way {
     Hops(SmallVec<[Hop; 1]>),
     Management,
+    Udp(UdpRoute),
 }
 
 /// Where a destination leads, and the addresses that its packets come from.
@@ -56,6 +58,7 @@ impl Core {
                 Way::Hops(targets.iter().filter_map(|t| self.hop_to(t).ok()).collect())
             }
             Route::Management => Way::Management,
+            Route::Udp(route) => Way::Udp(route),
             _ => return None,
         };
         let source =
@@ -67,7 +70,7 @@ impl Core {
 }
 
 /// Makes a packet what its receiver sees, and gives the routing header that goes before its payload.
-fn address(
+pub(crate) fn address(
     packet: &mut Packet,
     link: Link,
     source: (Lid, Gid),
@@ -94,6 +97,9 @@ impl Adapter<'_> {
         let (vector, who) = (ah.ok_or(Unsent::BadAddress)?.vector, binding.accessor());
         let to = destination(binding.port, &vector, binding.pkey, packet.destination);
         let Some(known) = core.datagram_route(to, &vector) else { return Ok(()) };
+        if let Way::Udp(route) = known.way {
+            return self.send_udp(route, &vector, packet, source);
+        }
         let Way::Hops(hops) = known.way else {
             let mut payload = vec![0; packet.length as usize];
             core.keys

@@ -17,6 +17,7 @@ use verbsim_transport::Tuning;
 use verbsim_wire::Psn;
 
 pub(crate) use connected::Connection;
+pub(crate) use datagram::address;
 pub(crate) use inlet::Inlet;
 pub(crate) use peer::{Hop, Peer};
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use verbsim_ipc::adapter::{Limits, PortRef};
+use verbsim_ipc::adapter::{Limits, Link, PortRef};
 use verbsim_ipc::resource::{Kind, Number, Resource};
 use verbsim_shm::table::{MAX_QPS, QpRecord};
 use verbsim_transport::{QueuePair, ReceiveQueue, SendQueue};
@@ -143,6 +143,7 @@ impl Engine {
             _ => return Err(Error::Invalid("pd is missing".into())),
         };
         let device = core.contexts[context].device;
+        core.prepare_wire(device, init.kind)?;
         let limits = &core.device(device).limits;
         let init = init.settle(limits)?;
         let tuning = link::tuning(limits);
@@ -185,6 +186,8 @@ impl Engine {
             record,
             connection: Connection::default(),
             raw: None,
+            iwarp: core.device(device).link == Link::Iwarp,
+            socket: None,
             blocked: false,
             migrated: false,
             receiving: false,
@@ -194,7 +197,8 @@ impl Engine {
         };
         let machine = QueuePair::new(qpn, kind, sends, receives, tuning);
         let (watch, groups) = (Watch::default(), Vec::new());
-        self.qps.insert(id, Qp { machine, binding, init, watch, openings: 1, groups });
+        self.qps
+            .insert(id, Qp { machine, stream: None, binding, init, watch, openings: 1, groups });
         core.count_uses(&init, 1);
         core.qpns.insert((device, qpn), id);
         Ok((id, qpn, capacity))

@@ -11,6 +11,7 @@ use std::time::Instant;
 use verbsim_ipc::adapter::PortRef;
 use verbsim_shm::Readable;
 use verbsim_shm::table::QpRecord;
+use verbsim_transport::iwarp::Stream;
 use verbsim_transport::{Owed, QueuePair};
 use verbsim_wire::{Gid, Lid, Pkey, Psn, QpState, QpType, Qpn};
 
@@ -26,10 +27,13 @@ use crate::link::Connection;
 use crate::progress::List;
 use crate::raw::Raw;
 use crate::timers::Watch;
+use crate::wire::Socket;
 use crate::{Context, Cq, Id, Pd, Srq, Xrcd};
 
 pub struct Qp {
     pub(crate) machine: QueuePair,
+    /// On a connected iWARP queue pair, what drives the queues instead.
+    pub(crate) stream: Option<Box<Stream>>,
     pub(crate) binding: Binding,
     pub(crate) init: QpInit,
     pub(crate) watch: Watch,
@@ -63,6 +67,8 @@ pub(crate) struct Binding {
     pub record: &'static QpRecord,
     pub connection: Connection,
     pub raw: Option<Box<Raw>>,
+    pub iwarp: bool,
+    pub socket: Option<Box<Socket>>,
     /// The link had no room for a packet.
     pub blocked: bool,
     /// The machine has changed its path.
@@ -102,6 +108,9 @@ impl Qp {
     /// Sends whatever may be sent: requests, and the answers that are at least this urgent.
     #[inline]
     pub(crate) fn serve(&mut self, core: &mut Core, urgency: Owed) {
+        if self.stream.is_some() {
+            return self.serve_stream(core);
+        }
         self.binding.blocked = false;
         self.drive(core, Readable::default(), |machine, adapter| {
             if machine.has_unsent() {

@@ -70,9 +70,10 @@ impl Qp {
         if attr.state == QpState::Reset {
             binding.connection = Connection::default();
             record.remote_process.store(0, Relaxed);
-        } else if binding.kind.is_connected() && attr.state.receives() {
+        } else if binding.kind.is_connected() && attr.state.receives() && !binding.iwarp {
             let to = destination(binding.port, &attr.path.address, binding.pkey, attr.remote_qpn);
             core.aim(binding, to, attr.mtu);
+            self.tune_for_wire(core);
         }
     }
 }
@@ -80,6 +81,8 @@ impl Qp {
 impl Engine {
     /// Changes nothing if it fails.
     pub fn modify_qp(&mut self, id: Id<Qp>, attr: &QpAttr, mask: AttrMask) -> Result<()> {
+        let iwarp = self.prepare_stream_change(id, attr, mask)?;
+        let attr = iwarp.as_ref().unwrap_or(attr);
         let qp = self.qps.get(id)?;
         let from = qp.machine.state();
         let to = if mask.contains(AttrMask::STATE) { attr.state } else { from };
@@ -89,7 +92,9 @@ impl Engine {
                 "cur_qp_state is {assumed}, but the queue pair is in {from}"
             )));
         }
-        check_transition(qp.binding.kind, from, to, mask)?;
+        if iwarp.is_none() {
+            check_transition(qp.binding.kind, from, to, mask)?;
+        }
         if from == QpState::Sqd && !matches!(to, QpState::Reset | QpState::Error | QpState::Rts) {
             require(!qp.machine.attr().draining, "the send queue has not drained yet")?;
         }
@@ -122,7 +127,8 @@ impl Engine {
         Ok(())
     }
 
-    pub fn query_qp(&self, id: Id<Qp>) -> Result<(QpAttr, &QpInit)> {
+    pub fn query_qp(&mut self, id: Id<Qp>) -> Result<(QpAttr, &QpInit)> {
+        self.catch_stream(id);
         let qp = self.qps.get(id)?;
         let (sq_psn, rq_psn, assumed_state) =
             (qp.machine.sq_psn(), qp.shared_rq_psn(), qp.machine.state());

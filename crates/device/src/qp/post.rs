@@ -18,6 +18,9 @@ impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline]
     pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        if self.engine.qps[self.id].binding.iwarp {
+            self.engine.check_stream_request(self.id, request, list)?;
+        }
         let (qp, core) = (&mut self.engine.qps[self.id], &self.engine.core);
         let Qp { machine, init, .. } = &*qp;
         let (opcode, kind, capacity) = (request.opcode, init.kind, init.capacity);

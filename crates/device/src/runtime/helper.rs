@@ -30,6 +30,8 @@ const STILL_POLLING: u32 = 256;
 
 const DOORBELL: u64 = 0;
 const NOTICES: u64 = 1;
+const SOCKETS: u64 = 2;
+const ONCE: EventFlags = EventFlags::IN.union(EventFlags::ONESHOT);
 
 struct Shared {
     epoll: Hidden,
@@ -85,6 +87,16 @@ impl Helper {
         self.shared.doorbell.as_fd()
     }
 
+    /// Wakes the helper, once, when this epoll set has an event.
+    pub fn watch_sockets(&self, set: impl AsFd) -> rustix::io::Result<()> {
+        epoll::add(&self.shared.epoll, set, EventData::new_u64(SOCKETS), ONCE)
+    }
+
+    /// Does so once more.
+    pub fn heed_sockets(&self, set: impl AsFd) {
+        let _ = epoll::modify(&self.shared.epoll, set, EventData::new_u64(SOCKETS), ONCE);
+    }
+
     pub fn unwatch(&self, source: impl AsFd) {
         let _ = epoll::delete(&self.shared.epoll, source);
     }
@@ -135,7 +147,11 @@ fn run(shared: &Arc<Shared>) {
         if events.iter().any(|event| event.data.u64() == NOTICES) {
             engine.take_notices();
         }
+        if events.iter().any(|event| event.data.u64() == SOCKETS) {
+            engine.core.wire.woke_helper();
+        }
         next = engine.help(&mut worked);
+        engine.core.heed_sockets(matches!(next, Next::StandBy));
         drop(state);
         if let Next::Again = next {
             rustix::thread::sched_yield();
@@ -160,6 +176,8 @@ impl Engine {
             self.core.table.bell.0.arm();
         }
         let taken = self.progress();
+        // A socket that has more wakes the helper again, so there is no need to linger for it.
+        self.take_from_sockets();
         self.serve_urgent();
         self.serve_lazy();
         self.finish_departures();

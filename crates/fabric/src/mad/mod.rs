@@ -7,6 +7,7 @@
 mod directed;
 mod registry;
 mod rmpp;
+mod tap;
 mod transaction;
 mod transmit;
 
@@ -22,6 +23,7 @@ use crate::topology::PortId;
 
 pub use registry::{RegisterError, Registration};
 pub use rmpp::MAX_MESSAGE;
+pub use tap::{Sent, Tap};
 pub use transaction::SendError;
 
 /// An agent. It is also the upper half of its requests' transaction ids.
@@ -145,9 +147,10 @@ pub(crate) struct Layer {
     receivers: FxHashMap<rmpp::Key, rmpp::Receiver>,
     pub timers: BTreeSet<(Instant, Timer)>,
     /// Sent and not yet carried, so that an answer never recurses into the layer.
-    outbound: VecDeque<transmit::Packet>,
+    outbound: VecDeque<Sent>,
     carrying: bool,
     loss: Option<LossFilter>,
+    tap: Tap,
 }
 
 impl Layer {

@@ -5,20 +5,13 @@ use verbsim_wire::mad::{Class, GSI_QKEY, Mad};
 use verbsim_wire::{Lid, Qpn};
 
 use super::directed::{self, Step};
-use super::{Address, Arrival, LossFilter};
+use super::{Address, Arrival, LossFilter, Sent};
 use crate::path::Heading;
 use crate::topology::PortId;
 use crate::{Event, Fabric};
 
 /// What the data counters count of a MAD: LRH, BTH, DETH, the MAD itself and the ICRC.
-const COUNTED_BYTES: u64 = 8 + 12 + 8 + Mad::SIZE as u64 + 4;
-
-pub(super) struct Packet {
-    port: PortId,
-    qpn: Qpn,
-    to: Address,
-    mad: Mad,
-}
+pub(super) const COUNTED_BYTES: u64 = 8 + 12 + 8 + Mad::SIZE as u64 + 4;
 
 impl Fabric {
     /// Sends a packet from a program's UD queue pair to QP 1 of some port. Whatever is sent back
@@ -34,7 +27,7 @@ impl Fabric {
         self.now = now;
         let mad = payload.get(..Mad::SIZE).and_then(Mad::from_bytes);
         if let Some(mad) = mad.filter(|mad| !mad.class().is_subnet()) {
-            self.carry_all(Packet { port, qpn, to, mad });
+            self.carry_all(Sent { port, qpn, to, mad });
         }
     }
 
@@ -46,10 +39,10 @@ impl Fabric {
     /// Sends a MAD once, from the queue pair to which its class belongs.
     pub(crate) fn transmit(&mut self, port: PortId, to: Address, mad: Mad) {
         let qpn = if mad.class().is_subnet() { Qpn::SMI } else { Qpn::GSI };
-        self.carry_all(Packet { port, qpn, to, mad });
+        self.carry_all(Sent { port, qpn, to, mad });
     }
 
-    fn carry_all(&mut self, packet: Packet) {
+    fn carry_all(&mut self, packet: Sent) {
         self.mad.outbound.push_back(packet);
         if std::mem::replace(&mut self.mad.carrying, true) {
             return;
@@ -58,6 +51,7 @@ impl Fabric {
             if self.mad.loss.as_mut().is_some_and(|is_lost| is_lost(packet.port, &packet.mad)) {
                 continue;
             }
+            let Some(packet) = self.tap(packet) else { continue };
             match packet.mad.class() {
                 Class::SUBNET_DIRECTED => self.carry_directed(packet),
                 Class::SUBNET => self.carry_smp(packet),
@@ -67,14 +61,14 @@ impl Fabric {
         self.mad.carrying = false;
     }
 
-    fn carry_smp(&mut self, Packet { port, to, mad, .. }: Packet) -> Option<()> {
+    fn carry_smp(&mut self, Sent { port, to, mad, .. }: Sent) -> Option<()> {
         let entry = self.travel(port, Heading::to(to.lid), true)?;
         let from = Address::smi(self.source_lid(port, to.path_bits));
         self.deliver(Arrival { entry, from, mad });
         Some(())
     }
 
-    fn carry_gmp(&mut self, Packet { port, qpn, to, mad }: Packet) -> Option<()> {
+    fn carry_gmp(&mut self, Sent { port, qpn, to, mad }: Sent) -> Option<()> {
         let entry = self.travel(port, to.heading(), false)?;
         let end = self.end_port(entry);
         let gid_index = to.gid.and_then(|gid| self.gid_index(end, gid)).unwrap_or(0);
@@ -106,7 +100,7 @@ impl Fabric {
     }
 
     /// A directed route, with a LID-routed part before it, after it, or both (section 14.2.2).
-    fn carry_directed(&mut self, Packet { port, to, mut mad, .. }: Packet) -> Option<()> {
+    fn carry_directed(&mut self, Sent { port, to, mut mad, .. }: Sent) -> Option<()> {
         let (mut entry, mut from) = (port, Lid::PERMISSIVE);
         if !directed::starts_directed(&mad) {
             entry = self.travel(port, Heading::to(to.lid), true)?;
@@ -134,7 +128,12 @@ impl Fabric {
     }
 
     /// Routes a MAD by its address, counts it, and returns the port by which it arrives.
-    fn travel(&mut self, from: PortId, heading: Heading, is_smp: bool) -> Option<PortId> {
+    pub(super) fn travel(
+        &mut self,
+        from: PortId,
+        heading: Heading,
+        is_smp: bool,
+    ) -> Option<PortId> {
         let mut exits = Vec::new();
         let outcome = self.walk(from, heading, is_smp, &mut exits);
         for exit in exits {

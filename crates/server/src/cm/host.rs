@@ -59,13 +59,17 @@ impl Host for NodeHost<'_> {
             IpAddr::V4(v4) if v4.is_loopback() => {
                 [Ipv4Addr::LOCALHOST, HOSTNAME_ADDRESS].contains(&v4)
             }
-            IpAddr::V4(v4) if v4.is_broadcast() => false,
+            IpAddr::V4(v4) if v4.is_broadcast() || self.server.is_foreign(address) => false,
             // A socket can be bound only to the machine's own addresses. Nothing is sent.
             _ => !address.is_multicast() && UdpSocket::bind((address, 0)).is_ok(),
         }
     }
 
     fn neighbour(&self, from: PortRef, address: IpAddr) -> Result<Gid, i32> {
+        if self.server.is_foreign(address) {
+            let route = self.server.check_route(address).map(|()| address.into());
+            return route.map_err(|error| error.raw_os_error().unwrap_or_default());
+        }
         let (fabric, nodes) = (&self.server.fabric, &self.server.nodes);
         let found = match address {
             IpAddr::V4(v4) => nodes.by_address(v4).map(|interface| interface.id),
@@ -79,7 +83,7 @@ impl Host for NodeHost<'_> {
         gid.filter(|_| is_up).ok_or(Errno::HOSTUNREACH.raw_os_error())
     }
 
-    fn stream(&mut self, _id: Token, _command: StreamCommand) -> Result<(), i32> {
-        Err(Errno::OPNOTSUPP.raw_os_error())
+    fn stream(&mut self, id: Token, command: StreamCommand) -> Result<(), i32> {
+        self.server.stream_command(self.node, id, command).map_err(Errno::raw_os_error)
     }
 }

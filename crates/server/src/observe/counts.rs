@@ -2,7 +2,7 @@
 
 use verbsim_fabric::counters::{ErrorCounter, TrafficCounter};
 use verbsim_fabric::topology::PortId;
-use verbsim_inspect::view::{Count, HARDWARE_COUNTERS};
+use verbsim_inspect::view::{Count, HARDWARE_COUNTERS, PROTOCOL_STATISTICS};
 use verbsim_ipc::adapter::Link;
 use verbsim_shm::table::Counter;
 
@@ -54,8 +54,11 @@ impl Server {
         ];
         let adapter = Counter::ALL.iter().map(|&it| (it.name(), self.adapter_counter(id, it)));
         let counts = traffic.into_iter().chain(self.link_errors(id)).map(standard);
+        let protocol = self.protocol_statistics(id);
+        let of_device = |(name, value)| Count { group: PROTOCOL_STATISTICS, name, value };
         counts
-            .chain(packets.into_iter().chain(adapter).map(hardware))
+            .chain(packets.into_iter().chain(adapter).chain(protocol.clone()).map(hardware))
+            .chain(protocol.into_iter().map(of_device))
             .chain(self.cm_counts(interface))
             .collect()
     }

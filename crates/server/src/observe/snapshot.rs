@@ -45,6 +45,9 @@ impl Server {
                 rx_packets: port.traffic(TrafficCounter::RcvPackets),
             },
             errors: self.errors(interface.id),
+            protocol: (self.protocol_statistics(interface.id).into_iter())
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
         }
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Written {
 impl Server {
     pub(crate) fn sysfs_request(&mut self, caller: Caller, frame: Frame) -> io::Result<()> {
         let Refresh { path } = frame.decode()?;
-        let counters = path.contains("counters") || path.contains("/cm_");
+        let counters = ["counters", "/cm_", "proto_stats"].iter().any(|it| path.contains(it));
         if let Err(error) = self.refresh_sysfs(caller.node, counters) {
             let written = self.observer.trees.entry(caller.node).or_default();
             if !std::mem::replace(&mut written.warned, true) {

@@ -7,6 +7,7 @@ mod process;
 mod qpn;
 mod routing;
 mod traffic;
+mod wire;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -111,6 +112,7 @@ impl Server {
                 return Ok(bare(Reply::Route(self.resolve(node, id, destination)?)));
             }
             Request::Ether(request) => return self.ether_request(node, id, request),
+            Request::Wire(request) => return self.wire_request(node, id, request),
             Request::Connect(other) => return self.introduce(id, other),
             Request::Update { device, number, resource } => {
                 self.update_object(id, device, number, resource)?;

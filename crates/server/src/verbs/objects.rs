@@ -81,6 +81,7 @@ impl Server {
                 format!("{name} is {limit} on {device}, and the node's processes use {used}");
             return Err(Refusal::new(Errno::NOMEM, cause));
         }
+        let blocks = process.blocks().len();
         let number = if let Resource::Qp { slot, .. } = resource {
             let full = || Refusal::new(Errno::NOMEM, "the node has no queue pair numbers left");
             let qpn =
@@ -95,6 +96,9 @@ impl Server {
         };
         inventory.used += weight(&resource);
         process.resources.insert((device, kind, number), resource);
+        if process.blocks().len() != blocks {
+            self.steer_for(id, node);
+        }
         Ok(number)
     }
 

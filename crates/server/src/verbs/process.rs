@@ -51,6 +51,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Its blocks of QPNs.
+    pub(crate) fn blocks(&self) -> &[u32] {
+        &self.pool.blocks
+    }
+
     pub fn totals(&self) -> Totals {
         let totals = &self.table.totals;
         let (messages, bytes, errors) =
@@ -60,7 +65,7 @@ impl Process {
 }
 
 /// A failure of the fabric's own, as a client should hear of it.
-fn cannot(what: &str, error: impl Into<io::Error>) -> Refusal {
+pub(super) fn cannot(what: &str, error: impl Into<io::Error>) -> Refusal {
     let error = error.into();
     match Errno::from_io_error(&error).unwrap_or(Errno::INVAL) {
         Errno::MFILE => out_of_descriptors(),
@@ -122,6 +127,7 @@ impl Server {
             process: id,
             node: self.nodes.name(caller.node).into(),
             devices: self.nodes.devices(caller.node).into(),
+            wiring: self.options.wiring(),
         };
         Ok((Reply::Attached(attached), vec![board]))
     }
@@ -181,6 +187,8 @@ impl Server {
         self.faults.retire(&process.table);
         self.runs.credit(process.caller.run, process.totals());
         self.verbs.blocks.release(caller.node, &process.pool, caller.pid);
+        self.steer_for(id, caller.node);
+        self.abort_streams(id);
         if let Some((pidfd, watch)) = &process.death {
             self.reactor.unwatch(*watch, pidfd);
         }

@@ -49,7 +49,7 @@ impl Blocks {
 /// One process's blocks. Its numbers go round too, so a stale one is not soon valid again.
 #[derive(Default)]
 pub struct Pool {
-    blocks: Vec<u32>,
+    pub(super) blocks: Vec<u32>,
     cursor: usize,
 }
 

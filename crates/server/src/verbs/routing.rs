@@ -58,7 +58,7 @@ impl Server {
         }
         let target =
             self.fabric.resolve(from, heading).and_then(|path| self.target(id, path, to.qpn));
-        Ok(target.map_or_else(Route::Unreachable, |target| Route::Local(vec![target])))
+        Ok(self.wire_route(id, from, to.gid, target))
     }
 
     fn multicast_targets(&mut self, id: ProcessId, from: PortId, heading: Heading) -> Vec<Target> {

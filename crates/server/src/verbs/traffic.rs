@@ -87,6 +87,15 @@ impl Server {
             .fold(retired, u64::wrapping_add)
     }
 
+    /// Counts a packet that the fabric process dropped on a port's behalf.
+    pub(crate) fn count_for_adapter(&mut self, id: PortId, counter: Counter) {
+        self.verbs.retired.entry(id).or_insert([0; Counter::ALL.len()])[counter as usize] += 1;
+    }
+
+    pub(crate) fn flow_index(&mut self, process: ProcessId, path: Path) -> u32 {
+        self.verbs.processes.get_mut(&process).map_or(OVERFLOW, |it| it.flows.index(path))
+    }
+
     /// Keeps the counts of a process whose table is about to go.
     pub(super) fn retire_traffic(&mut self, id: ProcessId) {
         let Some(process) = self.verbs.processes.get_mut(&id) else { return };

@@ -1,13 +1,13 @@
-//! Many UDP datagrams in one system call.
+//! Many UDP datagrams in one system call, over IPv4.
 
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
 use libc::{c_int, mmsghdr};
-use rustix::net::addr::SocketAddrArg;
+use verbsim_wire::ip::Flow;
 
 use super::check;
 
@@ -17,7 +17,7 @@ pub const BATCH: usize = 16;
 /// Datagrams of `segment` bytes each, except the last, that lie end to end in a buffer.
 #[derive(Clone, Debug)]
 pub struct Outgoing {
-    pub to: SocketAddr,
+    pub to: SocketAddrV4,
     pub range: Range<usize>,
     pub segment: usize,
     pub traffic_class: u8,
@@ -27,11 +27,20 @@ pub struct Outgoing {
 /// The counterpart of [`Outgoing`].
 #[derive(Clone, Debug)]
 pub struct Incoming {
-    pub from: SocketAddr,
+    pub from: SocketAddrV4,
     pub range: Range<usize>,
     pub segment: usize,
     pub traffic_class: u8,
     pub hop_limit: u8,
+}
+
+impl Incoming {
+    /// The way by which it came to a socket at `to`.
+    #[inline]
+    pub fn flow(&self, to: SocketAddrV4) -> Flow {
+        let Self { from, traffic_class, hop_limit, .. } = *self;
+        Flow { source: from.into(), destination: to.into(), traffic_class, hop_limit }
+    }
 }
 
 /// A control message that holds at most an `int`, which all of ours do.
@@ -56,7 +65,7 @@ impl Control {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Parts {
-    name: libc::sockaddr_in6,
+    name: libc::sockaddr_in,
     data: libc::iovec,
     control: [Control; 3],
 }
@@ -85,25 +94,23 @@ pub fn send_batch(
 ) -> io::Result<usize> {
     let (mut headers, mut parts) = blank();
     for ((message, header), parts) in messages.iter().zip(&mut headers).zip(&mut parts) {
-        let (bytes, name) = (&buffer[message.range.clone()], message.to.as_any());
-        // SAFETY: an IPv4 or IPv6 address is `addr_len` bytes long and fits a `sockaddr_in6`.
-        unsafe {
-            let length = name.addr_len() as usize;
-            ptr::copy_nonoverlapping(
-                name.as_ptr().cast::<u8>(),
-                (&raw mut parts.name).cast(),
-                length,
-            );
-        }
+        let bytes = &buffer[message.range.clone()];
+        parts.name.sin_family = libc::AF_INET as _;
+        parts.name.sin_port = message.to.port().to_be();
+        parts.name.sin_addr.s_addr = message.to.ip().to_bits().to_be();
         parts.data =
             libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        let (level, class, hops) = match message.to {
-            SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
-            SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
-        };
         parts.control = [
-            Control::new(level, class, &c_int::from(message.traffic_class).to_ne_bytes()),
-            Control::new(level, hops, &c_int::from(message.hop_limit.max(1)).to_ne_bytes()),
+            Control::new(
+                libc::IPPROTO_IP,
+                libc::IP_TOS,
+                &c_int::from(message.traffic_class).to_ne_bytes(),
+            ),
+            Control::new(
+                libc::IPPROTO_IP,
+                libc::IP_TTL,
+                &c_int::from(message.hop_limit.max(1)).to_ne_bytes(),
+            ),
             Control::new(libc::SOL_UDP, libc::UDP_SEGMENT, &(message.segment as u16).to_ne_bytes()),
         ];
         point(header, parts, if message.segment < bytes.len() { 3 } else { 2 });
@@ -156,10 +163,7 @@ pub fn receive_batch(
             match (control.level, control.kind) {
                 (libc::SOL_UDP, libc::UDP_GRO) => message.segment = value as usize,
                 (libc::IPPROTO_IP, libc::IP_TOS) => message.traffic_class = control.value[0],
-                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => message.traffic_class = value as u8,
-                (libc::IPPROTO_IP, libc::IP_TTL) | (libc::IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => {
-                    message.hop_limit = value as u8;
-                }
+                (libc::IPPROTO_IP, libc::IP_TTL) => message.hop_limit = value as u8,
                 _ => {}
             }
         }
@@ -168,11 +172,9 @@ pub fn receive_batch(
     Ok(())
 }
 
-fn address(name: &libc::sockaddr_in6) -> SocketAddr {
-    let ip = match c_int::from(name.sin6_family) {
-        libc::AF_INET6 => IpAddr::from(name.sin6_addr.s6_addr),
-        // A `sockaddr_in` has its address where a `sockaddr_in6` has its flow information.
-        _ => Ipv4Addr::from(name.sin6_flowinfo.to_ne_bytes()).into(),
-    };
-    SocketAddr::new(ip, u16::from_be(name.sin6_port))
+fn address(name: &libc::sockaddr_in) -> SocketAddrV4 {
+    SocketAddrV4::new(
+        Ipv4Addr::from_bits(u32::from_be(name.sin_addr.s_addr)),
+        u16::from_be(name.sin_port),
+    )
 }

@@ -12,16 +12,34 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 pub use batch::{BATCH, Incoming, Outgoing, receive_batch, send_batch};
 use libc::{c_int, c_long};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 pub use tap::open_tap;
 pub use tcp::{TcpInfo, tcp_info};
 
 /// Makes [`receive_batch`] report each datagram's traffic class and hop limit.
-pub fn report_ip_fields(socket: BorrowedFd<'_>, ipv6: bool) -> io::Result<()> {
-    let (level, names) = match ipv6 {
-        true => (libc::IPPROTO_IPV6, [libc::IPV6_RECVTCLASS, libc::IPV6_RECVHOPLIMIT]),
-        false => (libc::IPPROTO_IP, [libc::IP_RECVTOS, libc::IP_RECVTTL]),
-    };
-    names.into_iter().try_for_each(|name| set_option(socket, level, name, &1))
+pub fn report_ip_fields(socket: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_IP, libc::IP_RECVTOS, &1)?;
+    set_option(socket, libc::IPPROTO_IP, libc::IP_RECVTTL, &1)
+}
+
+pub fn interface_mtu(name: &str) -> io::Result<usize> {
+    /// A `struct ifreq` with the MTU in its union.
+    #[repr(C)]
+    struct Request([u8; libc::IFNAMSIZ], c_int, [u8; 20]);
+
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    let mut request = Request([0; libc::IFNAMSIZ], 0, [0; 20]);
+    request.0.iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte);
+    // SAFETY: the kernel reads and writes one `struct ifreq`, whose 40 bytes `request` has.
+    check(unsafe {
+        libc::syscall(libc::SYS_ioctl, socket.as_raw_fd(), libc::SIOCGIFMTU, &raw mut request)
+    })?;
+    Ok(request.1 as usize)
 }
 
 /// Lets a run of datagrams that was sent in one piece arrive in one piece.
@@ -73,7 +91,7 @@ mod tests {
     use std::os::fd::AsFd;
     use std::time::Duration;
 
-    use rustix::net::{self, AddressFamily, SocketType, sockopt};
+    use rustix::net::{self, sockopt};
 
     use super::*;
 
@@ -104,9 +122,9 @@ mod tests {
     #[test]
     fn a_run_arrives_with_its_segment_size_and_ip_fields() {
         let (sender, receiver) = (bound(), bound());
-        report_ip_fields(receiver.as_fd(), false).unwrap();
+        report_ip_fields(receiver.as_fd()).unwrap();
         accept_runs(receiver.as_fd()).unwrap();
-        let to = receiver.local_addr().unwrap();
+        let to = receiver.local_addr().unwrap().to_string().parse().unwrap();
         let message =
             |range, segment| Outgoing { to, range, segment, traffic_class: 8, hop_limit: 9 };
         let messages = [message(0..5, 2), message(5..8, 3)];
@@ -118,7 +136,7 @@ mod tests {
         assert_eq!(seen, [(&b"aabbc"[..], 2), (b"xyz", 3)]);
         let first = &arrived[0];
         assert_eq!(
-            (first.from, first.traffic_class, first.hop_limit),
+            (first.from.into(), first.traffic_class, first.hop_limit),
             (sender.local_addr().unwrap(), 8, 9)
         );
     }

@@ -185,6 +185,12 @@ impl QueuePair {
         }
     }
 
+    /// Takes the news that another machine is driving the send queue, so that this one is idle.
+    #[inline]
+    pub fn follow_sends(&mut self) {
+        self.requester.start_at(Psn::default(), self.sends.oldest());
+    }
+
     fn flush_sends(&mut self, host: &mut impl Host) {
         self.sends.flush(self.context.qpn, host);
         self.requester.start_at(self.requester.next_psn(), self.sends.oldest());

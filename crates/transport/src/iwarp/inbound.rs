@@ -5,8 +5,8 @@ use verbsim_wire::iwarp::{Cause, Header, ReadRequest, ReadyToReceive, Role, Tagg
 use verbsim_wire::packet::Remote;
 
 use crate::{
-    Access, Completion, CompletionFlags, CompletionOpcode, Event, Failure, Host, Note, Place,
-    QueuePair, Receive, Sge, Status,
+    Access, Completion, CompletionFlags, CompletionOpcode, Delivery, Event, Failure, Host,
+    NoReceive, Note, Place, QueuePair, Receive, Sge, Status,
 };
 
 #[derive(Debug)]
@@ -34,9 +34,9 @@ impl Inbound {
         header: &Header,
         length: u32,
         host: &mut impl Host,
-    ) -> Result<(), Failure> {
+    ) -> Result<Delivery, Failure> {
         let Header::Send { msn, offset, solicited, invalidate, last } = *header else {
-            return Ok(());
+            return Ok(Delivery::Done);
         };
         if msn != self.send_msn {
             return Err(Failure::Stream(Cause::INVALID_MSN));
@@ -44,19 +44,20 @@ impl Inbound {
         if offset != self.filled.unwrap_or(0) {
             return Err(Failure::Stream(Cause::INVALID_OFFSET));
         }
-        self.send_msn = msn.wrapping_add(last.into());
         if std::mem::take(&mut self.greeting_due) && length == 0 && last {
-            return Ok(());
+            self.send_msn = msn.wrapping_add(1);
+            return Ok(Delivery::Done);
         }
-        if self.filled.is_none() {
-            self.take_receive(qp, host)?;
+        if self.filled.is_none() && self.take_receive(qp, host)? == Delivery::Again {
+            return Ok(Delivery::Again);
         }
+        self.send_msn = msn.wrapping_add(last.into());
         let (list, total) = (&self.receive.list, u64::from(offset) + u64::from(length));
         let room = Sge::total(list).min(u32::MAX.into());
         if total > room {
             return Err(Failure::ReceiveTooSmall { room, length: total });
         }
-        host.store(Place::Local { list, offset }).map_err(Failure::Local)?;
+        host.store(Place::Receive { list, offset }).map_err(Failure::Local)?;
         self.filled = Some(total as u32);
         if last {
             let mut completion = self.completion(qpn, Status::Success);
@@ -67,21 +68,28 @@ impl Inbound {
             self.filled = None;
             host.complete(Completion { length: total as u32, solicited, ..completion });
         }
-        Ok(())
+        Ok(Delivery::Done)
     }
 
     #[inline]
-    fn take_receive(&mut self, qp: &mut QueuePair, host: &mut impl Host) -> Result<(), Failure> {
+    fn take_receive(
+        &mut self,
+        qp: &mut QueuePair,
+        host: &mut impl Host,
+    ) -> Result<Delivery, Failure> {
         let taken = match &mut qp.receives {
             Some(queue) => queue.take(&mut self.receive),
             None => host.take_shared(&mut self.receive),
         };
+        if !taken && host.no_receive() == NoReceive::Wait {
+            return Ok(Delivery::Again);
+        }
         if !taken {
             host.note(Note::NoBuffer);
             return Err(Failure::NoReceive);
         }
         self.filled = Some(0);
-        Ok(())
+        Ok(Delivery::Done)
     }
 
     pub fn read_request(

@@ -17,7 +17,10 @@ pub use rules::{Unsupported, check_request, check_transition};
 
 use self::inbound::Inbound;
 use self::outbound::Outbound;
-use crate::{Access, AttrMask, Event, Failure, Host, Opcode, QpAttr, QueuePair, Source, Unsent};
+use crate::{
+    Access, AttrMask, Delivery, Event, Failure, Host, Opcode, Path, QpAttr, QueuePair, Source,
+    Unsent,
+};
 
 /// The layer below DDP, which frames segments and carries them in order.
 pub trait LowerLayer {
@@ -29,6 +32,7 @@ pub trait LowerLayer {
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub qpn: Qpn,
+    pub port: u8,
     pub terms: Terms,
     /// The longest segment, with its headers.
     pub max_segment: u32,
@@ -57,12 +61,14 @@ impl Stream {
         let narrow = |depth| u8::try_from(depth).unwrap_or(u8::MAX);
         let attr = QpAttr {
             state: QpState::Rts,
+            access: Access::REMOTE_READ | Access::REMOTE_WRITE,
+            path: Path { port: settings.port, ..Path::default() },
             max_rd_atomic: narrow(settings.terms.depths.ord),
             max_dest_rd_atomic: narrow(settings.terms.depths.ird),
             ..QpAttr::default()
         };
         let mask = AttrMask::STATE | AttrMask::MAX_QP_RD_ATOMIC | AttrMask::MAX_DEST_RD_ATOMIC;
-        qp.modify(&attr, mask, host);
+        qp.modify(&attr, mask | AttrMask::ACCESS_FLAGS | AttrMask::PORT, host);
         let outbound = Outbound::new(&settings.terms, qp.sends.oldest());
         Self { settings, outbound, inbound: Inbound::new(&settings.terms) }
     }
@@ -103,13 +109,18 @@ impl Stream {
         header: &Header,
         payload: &[u8],
         host: &mut impl Host,
-    ) -> Result<(), Ended> {
+    ) -> Result<Delivery, Ended> {
         self.outbound.peer_spoke();
         let length = payload.len() as u32;
         let result = match *header {
             Header::Terminate => return Err(self.terminated(qp, Terminate::parse(payload), host)),
             Header::Write { to, .. } => inbound::write(qp, to, length, host),
-            Header::Send { .. } => self.inbound.send(self.settings.qpn, qp, header, length, host),
+            Header::Send { .. } => {
+                match self.inbound.send(self.settings.qpn, qp, header, length, host) {
+                    Ok(delivery) => return Ok(delivery),
+                    Err(failure) => Err(failure),
+                }
+            }
             Header::ReadRequest { msn, request } => {
                 (self.inbound.read_request(qp, msn, &request, host))
                     .and_then(|()| self.outbound.owe(&self.settings, msn, request))
@@ -125,7 +136,7 @@ impl Stream {
                 result
             }
         };
-        result.map_err(|failure| {
+        result.map(|()| Delivery::Done).map_err(|failure| {
             self.refuse(qp, &failure, Some((*header, culprit_size(header, length))), host)
         })
     }

@@ -61,7 +61,9 @@ impl LowerLayer for Adapter {
 impl Host for Adapter {
     fn store(&mut self, place: Place) -> Result<(), MemoryError> {
         let (key, address) = match place {
-            Place::Local { list, offset } => (list[0].lkey, list[0].address + u64::from(offset)),
+            Place::Local { list, offset } | Place::Receive { list, offset } => {
+                (list[0].lkey, list[0].address + u64::from(offset))
+            }
             Place::Remote { rkey, address } => (rkey.0, address),
         };
         self.memory[range(key, address, self.payload.len())?].copy_from_slice(&self.payload);
@@ -118,12 +120,16 @@ impl End {
         let mut qp = QueuePair::new(Qpn(9), QpType::Rc, sends, receives, tuning);
         let memory = (0..REGION).map(|index| (index % 251) as u8 + role as u8).collect();
         let mut host = Adapter { memory, room: 3, ..Adapter::default() };
-        let attr = QpAttr { state: QpState::Init, access: Access::REMOTE, ..QpAttr::default() };
-        qp.modify(&attr, AttrMask::STATE | AttrMask::ACCESS_FLAGS, &mut host);
         let terms = Terms { role, crc: true, depths, ready };
         let sink_access = Access::LOCAL_WRITE;
-        let settings =
-            Settings { qpn: Qpn(9), terms, max_segment: 64, max_message: 1 << 20, sink_access };
+        let settings = Settings {
+            qpn: Qpn(9),
+            port: 1,
+            terms,
+            max_segment: 64,
+            max_message: 1 << 20,
+            sink_access,
+        };
         Self { stream: Stream::open(settings, &mut qp, &mut host), qp, host, ended: None }
     }
 

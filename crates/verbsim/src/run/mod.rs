@@ -20,6 +20,7 @@ use verbsim_server::{Options, WHOLE_FABRIC};
 use self::supervise::Child;
 use crate::host::{self, Host};
 use crate::locate::{self, FabricArg, control};
+use crate::machine::Share;
 
 #[derive(Default, clap::Args)]
 pub struct Args {
@@ -58,16 +59,21 @@ struct Ending {
 
 pub fn main(mut args: Args) -> anyhow::Result<ExitCode> {
     args.options = args.options.load()?;
-    let ending = match (FabricArg { fabric: args.options.fabric.clone() }).find()? {
+    args.options.settle_address()?;
+    let found = FabricArg { fabric: args.options.fabric.clone() }.find()?;
+    let shares = found.is_none() && args.options.address.is_some();
+    let share = shares.then(|| Share::join(&args.options)).transpose()?;
+    let ending = match found.or(share.as_ref().map(|share| share.place.clone())) {
         None => host_fabric(&args)?,
         Some(place) => {
             args.quiet |= Membership::from_env().is_some_and(|it| it.directory == place.directory);
-            match join_fabric(&args, place)? {
+            match join_fabric(&args, place, shares)? {
                 Ok(ending) => ending,
                 Err(not_started) => return Ok(not_started),
             }
         }
     };
+    drop(share);
     let Ending { status, totals } = ending;
     if !args.quiet && !(totals.processes == 0 && launch::failed(status)) {
         summary::print(totals);
@@ -95,14 +101,18 @@ fn host_fabric(args: &Args) -> anyhow::Result<Ending> {
 }
 
 /// The inner error is the exit status of a run that has nothing more to report.
-fn join_fabric(args: &Args, mut place: Membership) -> anyhow::Result<Result<Ending, ExitCode>> {
+fn join_fabric(
+    args: &Args,
+    mut place: Membership,
+    must_stay: bool,
+) -> anyhow::Result<Result<Ending, ExitCode>> {
     place.node = args.node.clone().or(place.node);
     let mut connection = locate::connect(&place, Service::Control)?;
     if let Reply::Description(fabric) = control(&mut connection, Request::Describe)? {
         args.options.check_against(&fabric.options)?;
         place.node = Some(fabric.node);
     }
-    if args.quiet && !args.require_rdma && !args.diagnosis.strict {
+    if args.quiet && !must_stay && !args.require_rdma && !args.diagnosis.strict {
         return Ok(Err(launch::replace_with(command(args, &place)?)));
     }
     if let Reply::Run(run) = control(&mut connection, Request::Begin)? {

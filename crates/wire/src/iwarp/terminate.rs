@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Header;
+use super::{Header, fpdu};
 
 /// The layer, error type and error code of RFC 5040, 4.8, as they lie on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +89,17 @@ impl Terminate {
             header.write(&mut bytes[6..]);
         }
         bytes
+    }
+
+    /// The whole message, in its MPA frame.
+    pub fn to_frame(&self, crc: bool) -> Vec<u8> {
+        let (header, payload) = (Header::Terminate, self.to_bytes());
+        let segment = header.size() + payload.len();
+        let mut frame = vec![0; fpdu::size(segment)];
+        header.write(&mut frame[fpdu::PREFIX..]);
+        frame[fpdu::PREFIX + header.size()..][..payload.len()].copy_from_slice(&payload);
+        fpdu::seal(&mut frame, segment, crc);
+        frame
     }
 
     /// The stream ends whatever the message holds, so this takes what it can.

@@ -1,0 +1,84 @@
+//! `--capture`: making the file, and recording the MADs that the fabric itself carries.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use verbsim_fabric::mad::Sent;
+use verbsim_ipc::adapter::Link;
+use verbsim_ipc::capture::Capture;
+use verbsim_wire::infiniband::{self, GlobalRoute, Route};
+use verbsim_wire::ip::Flow;
+use verbsim_wire::mad::{Class, GSI_QKEY};
+use verbsim_wire::packet::{Origin, Packet, Service};
+use verbsim_wire::pcapng::{self, Medium};
+use verbsim_wire::{Lid, Psn, Qpn, roce};
+
+use crate::Server;
+
+pub(crate) fn create(path: &Path) -> io::Result<Capture> {
+    // Only a regular file keeps each of many writers' blocks whole.
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let append = OFlags::APPEND.bits() as i32;
+    let mut file =
+        File::options().write(true).create(true).truncate(true).custom_flags(append).open(path)?;
+    file.write_all(&pcapng::file_header())?;
+    Ok(OwnedFd::from(file).into())
+}
+
+impl Server {
+    /// The transport headers of a MAD.
+    pub(crate) fn mad_packet(&mut self, Sent { qpn, to, mad, .. }: &Sent) -> Packet {
+        self.mad_psn = Psn::plus(self.mad_psn, 1);
+        // A Q_Key with its top bit set stands for the sending queue pair's own.
+        let qkey = if *qpn == Qpn::GSI && to.qkey >> 31 == 1 { GSI_QKEY } else { to.qkey };
+        Packet {
+            service: Service::Ud,
+            first: true,
+            last: true,
+            pkey: to.pkey,
+            destination: to.qpn,
+            psn: self.mad_psn,
+            length: mad.bytes().len() as u32,
+            origin: Origin { qkey, qpn: *qpn, ..Origin::default() },
+            ..Packet::default()
+        }
+    }
+
+    /// Records a MAD that stays inside the fabric.
+    pub(crate) fn record_mad(&mut self, sent: &Sent) -> Option<()> {
+        let (packet, Sent { port, to, mad, .. }) = (self.mad_packet(sent), sent);
+        if self.options.link() == Link::Ib {
+            let is_directed = mad.class() == Class::SUBNET_DIRECTED && to.lid == Lid::PERMISSIVE;
+            let own = Lid(self.fabric.port(*port).info().lid.0 | u16::from(to.path_bits));
+            let source = self.fabric.gid(*port, to.gid_index.into()).unwrap_or_default();
+            let route = Route {
+                source: if is_directed { Lid::PERMISSIVE } else { own },
+                destination: to.lid,
+                service_level: to.service_level,
+                global: to.gid.map(|destination| GlobalRoute {
+                    source,
+                    destination,
+                    ..Default::default()
+                }),
+            };
+            let bytes = infiniband::encode(&route, &packet, mad.bytes());
+            self.capture.as_mut()?.record(Medium::InfiniBand, &[&bytes]);
+        } else {
+            let destination = to.gid?.ip();
+            let source = self.fabric.gid(*port, destination.is_ipv4().into())?.ip();
+            let flow = Flow::new(
+                SocketAddr::new(source, roce::PORT),
+                SocketAddr::new(destination, roce::PORT),
+            );
+            self.capture.as_mut()?.datagram(&flow, 0, &roce::encode(&flow, &packet, mad.bytes()));
+        }
+        Some(())
+    }
+}

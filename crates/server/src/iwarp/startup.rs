@@ -1,0 +1,206 @@
+//! From a TCP connection, through the MPA exchange, to a socket in a queue pair's hands.
+
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, sockopt};
+use verbsim_cm::{StreamEvent, StreamTerms, Token};
+use verbsim_ipc::adapter::PortRef;
+use verbsim_ipc::message::Notice;
+use verbsim_ipc::wire::{Handover, StreamId};
+use verbsim_wire::Qpn;
+use verbsim_wire::ip::{Flow, tcp_flags};
+use verbsim_wire::iwarp::{Cause, Depths, Role, Startup, Terminate, Terms};
+
+use super::connection::{Connection, Phase};
+use super::{RECOUNT, new_socket};
+use crate::Server;
+
+/// How long the other end may take to connect, and its program to accept.
+const REPLY_PATIENCE: Duration = Duration::from_secs(60);
+const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What an initiator is asking for.
+pub(super) struct Attempt {
+    pub request: Startup,
+    pub depths: Depths,
+    pub qpn: Qpn,
+}
+
+pub(super) fn depths(terms: &StreamTerms) -> Depths {
+    Depths { ird: terms.ird.into(), ord: terms.ord.into() }
+}
+
+fn stream_terms(Depths { ird, ord }: Depths, limit: u16, private_data: Vec<u8>) -> StreamTerms {
+    StreamTerms { ird: ird.min(limit) as u8, ord: ord.min(limit) as u8, private_data }
+}
+
+impl Server {
+    pub(super) fn dial(
+        &mut self,
+        (node, port, owner): (usize, PortRef, Token),
+        mut flow: Flow,
+        attempt: Attempt,
+    ) -> Result<(), Errno> {
+        // The id's port number is its own among RDMA ids only, and TCP may be using it.
+        let socket = connect(flow).or_else(|_| {
+            flow.source.set_port(0);
+            connect(flow)
+        });
+        let statistics = self.iwarp.statistics.entry((node, port.device)).or_default();
+        statistics.no_routes +=
+            u64::from(matches!(socket, Err(Errno::NETUNREACH | Errno::HOSTUNREACH)));
+        let socket = socket?;
+        statistics.active_opens += 1;
+        flow.source = socket.local_addr().unwrap_or(flow.source);
+        let it = self.new_connection(socket, (node, port, owner), flow);
+        self.iwarp.owned.insert((node, owner), it.key);
+        self.keep(it, Phase::Dialing(attempt), Some(REPLY_PATIENCE));
+        Ok(())
+    }
+
+    pub(super) fn finish_dialing(&mut self, mut it: Connection, attempt: Attempt) {
+        let outcome = match sockopt::socket_error(&it.socket).and_then(|error| error) {
+            // A reset this early still follows a handshake.
+            Err(Errno::CONNRESET | Errno::PIPE) => Ok(()),
+            Ok(()) if it.info().is_established() => Ok(()),
+            Ok(()) if it.is_overdue() => Err(Errno::TIMEDOUT),
+            Ok(()) => return self.keep(it, Phase::Dialing(attempt), None),
+            Err(errno) => Err(errno),
+        };
+        if matches!(outcome, Ok(()) | Err(Errno::CONNREFUSED)) {
+            it.transcript.opened(self.capture.as_mut(), true, outcome.is_err());
+        }
+        if let Err(errno) = outcome {
+            self.statistics(&it).attempt_fails += 1;
+            self.report_failure(&it, errno, Vec::new());
+            return self.forget(it);
+        }
+        it.send_frame(&attempt.request, self.capture.as_mut());
+        self.await_reply(it, attempt);
+    }
+
+    pub(super) fn await_reply(&mut self, mut it: Connection, attempt: Attempt) {
+        let (errno, reply) = match it.read_frame(Role::Responder, self.capture.as_mut()) {
+            Ok(None) => return self.keep(it, Phase::AwaitingReply(attempt), None),
+            Ok(Some(reply)) if !reply.rejected => return self.conclude(it, &attempt, reply),
+            Ok(reply) => (Errno::CONNREFUSED, reply),
+            Err(errno) => (errno, None),
+        };
+        let refused = matches!(errno, Errno::CONNREFUSED | Errno::CONNRESET);
+        let offer = attempt.request.second_offer(reply.as_ref()).filter(|_| refused);
+        let redialed = offer.zip(it.owner).is_some_and(|(request, owner)| {
+            let mut flow = it.transcript.flow;
+            flow.source.set_port(0);
+            self.dial((it.node, it.port, owner), flow, Attempt { request, ..attempt }).is_ok()
+        });
+        if !redialed {
+            self.report_failure(&it, errno, reply.map(|reply| reply.private).unwrap_or_default());
+        }
+        self.start_closing(it, Vec::new(), !refused);
+    }
+
+    fn conclude(&mut self, mut it: Connection, attempt: &Attempt, reply: Startup) {
+        match attempt.request.conclude(attempt.depths, &reply, self.max_depth(&it)) {
+            Ok(terms) => self.hand_over(it, attempt.qpn, terms, reply.private),
+            Err(cause) => {
+                self.report_failure(&it, Errno::PROTO, Vec::new());
+                let mut frame = Vec::new();
+                // A peer that wants markers could not read the message.
+                if cause != Cause::STARTUP {
+                    frame = Terminate { cause, culprit: None }
+                        .to_frame(attempt.request.crc || reply.crc);
+                    it.transcript.sent(self.capture.as_mut(), tcp_flags::PSH, &frame);
+                }
+                self.start_closing(it, frame, false);
+            }
+        }
+    }
+
+    fn report_failure(&mut self, it: &Connection, errno: Errno, private_data: Vec<u8>) {
+        self.report(it, StreamEvent::Failed { errno: errno.raw_os_error(), private_data });
+    }
+
+    pub(super) fn answer(&mut self, socket: TcpStream, place: (usize, PortRef, Token), flow: Flow) {
+        let it = self.new_connection(socket, place, flow);
+        let statistics = self.statistics(&it);
+        statistics.passive_opens += 1;
+        // The kernel books the SYN-ACK to the listening socket.
+        statistics.segments_out += 1;
+        it.transcript.opened(self.capture.as_mut(), false, false);
+        self.keep(it, Phase::AwaitingRequest, Some(REQUEST_PATIENCE));
+    }
+
+    pub(super) fn await_request(&mut self, mut it: Connection) {
+        match it.read_frame(Role::Initiator, self.capture.as_mut()) {
+            Ok(None) => self.keep(it, Phase::AwaitingRequest, None),
+            Ok(Some(request)) if request.markers => self.reject(it, &request, Vec::new()),
+            Ok(Some(mut request)) => {
+                let limit = self.max_depth(&it);
+                let depths = request.mirrored_depths().unwrap_or(Depths { ird: limit, ord: limit });
+                let terms = stream_terms(depths, limit, std::mem::take(&mut request.private));
+                let Flow { source: local, destination: remote, .. } = it.transcript.flow;
+                self.report(&it, StreamEvent::Request { request: it.key, local, remote, terms });
+                self.keep(it, Phase::Requested(request), Some(RECOUNT));
+            }
+            Err(_) => self.start_closing(it, Vec::new(), true),
+        }
+    }
+
+    pub(super) fn accept_request(
+        &mut self,
+        mut it: Connection,
+        request: &Startup,
+        qpn: Qpn,
+        ours: StreamTerms,
+    ) {
+        let (reply, terms) = request.accept(depths(&ours), ours.private_data);
+        it.send_frame(&reply, self.capture.as_mut());
+        self.hand_over(it, qpn, terms, Vec::new());
+    }
+
+    pub(super) fn reject(&mut self, mut it: Connection, request: &Startup, private_data: Vec<u8>) {
+        it.send_frame(&request.reject(private_data), self.capture.as_mut());
+        self.start_closing(it, Vec::new(), false);
+    }
+
+    /// The process gets the socket before the program can hear that it is connected.
+    fn hand_over(&mut self, it: Connection, qpn: Qpn, terms: Terms, private_data: Vec<u8>) {
+        let Ok(process) = self.find_qp(it.node, it.port.device, qpn).map(|(process, _)| process.id)
+        else {
+            self.report_failure(&it, Errno::INVAL, Vec::new());
+            return self.start_closing(it, Vec::new(), true);
+        };
+        let from = self.port_id(it.node, it.port);
+        let handover = Handover {
+            stream: StreamId(it.key),
+            port: it.port,
+            qpn,
+            terms,
+            mss: it.info().advertised_mss,
+            flow: from.map_or(0, |from| {
+                self.wire_flow(process, from, it.transcript.flow.destination.ip())
+            }),
+            transcript: it.transcript,
+        };
+        self.notify(process, &Notice::Stream(handover), &[it.socket.as_fd()]);
+        let established = stream_terms(terms.depths, self.max_depth(&it), private_data);
+        self.report(&it, StreamEvent::Established(established));
+        self.keep(it, Phase::Open(process), Some(RECOUNT));
+    }
+
+    fn max_depth(&self, it: &Connection) -> u16 {
+        self.nodes.devices(it.node)[usize::from(it.port.device)].limits.max_rd_atomic.into()
+    }
+}
+
+fn connect(flow: Flow) -> Result<TcpStream, Errno> {
+    let socket = new_socket()?;
+    net::bind(&socket, &flow.source)?;
+    match net::connect(&socket, &flow.destination) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(errno) => Err(errno),
+    }
+}
