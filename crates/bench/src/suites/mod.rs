@@ -3,6 +3,7 @@
 mod data_path;
 mod ethernet;
 mod overhead;
+mod scale;
 mod subnet;
 
 use anyhow::{Context, Result};
@@ -22,6 +23,7 @@ pub const SUITES: &[Suite] = &[
     data_path::SHARED_PAGES,
     ethernet::SUITE,
     overhead::SUITE,
+    scale::SUITE,
     subnet::SUITE,
 ];
 
