@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Context;
 use verbsim_ipc::diagnosis::Settings;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "diagnosis")]
 pub struct Args {
     /// Look for what works only by luck, and exit with 125 if any is found
