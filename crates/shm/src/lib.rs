@@ -6,6 +6,7 @@
 
 mod bell;
 pub mod channel;
+mod file;
 mod guard;
 mod mapping;
 mod memory;

@@ -13,6 +13,7 @@ mod output;
 mod res;
 mod run;
 mod runtime;
+mod srp;
 mod stat;
 mod sysfs;
 mod top;
@@ -53,6 +54,8 @@ enum Command {
     Top(top::Args),
     /// Print a directory that holds a node's sysfs, kept fresh
     Sysfs(sysfs::Args),
+    /// Serve, find and use storage over the SCSI RDMA Protocol
+    Srp(srp::Args),
     /// Look at a topology file
     Topology(topology::Args),
     /// Pull a cable out, or plug it in again
@@ -66,6 +69,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match std::env::args_os().nth(1) {
         Some(word) if word == run::supervise::CHILD => run::supervise::child_main(),
+        Some(word) if word == verbsim_ipc::srp::INITIATOR => srp::initiator_main(),
         _ => Command::try_parse().map_or_else(usage::explain, dispatch),
     };
     result.unwrap_or_else(|error| {
@@ -86,6 +90,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stat(args) => stat::main(args),
         Command::Top(args) => top::main(args),
         Command::Sysfs(args) => sysfs::main(args),
+        Command::Srp(args) => srp::main(args),
         Command::Topology(args) => topology::main(args),
         Command::Link(args) => link::main(args),
         Command::Completions(args) => manual::completions(args),

@@ -17,6 +17,8 @@ use crate::message::Refusal;
 /// it, once the earlier ones are dealt with, with the errno of the last that failed, or with 0, as
 /// a native `i32`.
 pub const VERDICT_REQUEST: &[u8] = b"\0verdict";
+/// The argument with which the fabric starts its own program as the process of a login.
+pub const INITIATOR: &str = "srp-initiator";
 /// The longest write that a sysfs file takes.
 pub const MAX_LINE: usize = 4096;
 

@@ -16,7 +16,7 @@ use verbsim_ipc::Frame;
 use verbsim_ipc::adapter::{Link, PortRef};
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::session::{FABRIC_VARIABLE, NODE_VARIABLE, RUN_VARIABLE};
-use verbsim_ipc::srp::{Host, Login, Order, Reply, Request, Status};
+use verbsim_ipc::srp::{Host, INITIATOR, Login, Order, Reply, Request, Status};
 use verbsim_wire::Gid;
 use verbsim_wire::mad::smp::capability::DEVICE_MANAGEMENT;
 
@@ -127,7 +127,7 @@ impl Server {
         let (ours, theirs) = UnixStream::pair().map_err(failed)?;
         let id = self.adopt(ours.into(), asker).map_err(failed)?;
         let process = Command::new("/proc/self/exe")
-            .args(["srp", "initiator"])
+            .arg(INITIATOR)
             .env(FABRIC_VARIABLE, &self.directory)
             .env(NODE_VARIABLE, self.nodes.name(asker.node))
             .env(RUN_VARIABLE, asker.run.to_string())

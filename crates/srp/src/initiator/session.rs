@@ -1,0 +1,148 @@
+//! A login across its connections: commands wait out a failure, and are sent again.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+use verbsim_ipc::adapter::PortRef;
+use verbsim_ipc::srp::{Login, Request, Status};
+use verbsim_wire::Gid;
+
+use super::connection::Connection;
+use crate::Error;
+use crate::iu::Command;
+use crate::verbs::Adapter;
+
+/// These three are the defaults of Linux: how long a target may leave commands unanswered, how long
+/// commands wait for a new connection, and how long a login lasts without one.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const FAIL_COMMANDS_AFTER: Duration = Duration::from_secs(15);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+const FIRST_DELAY: Duration = Duration::from_millis(20);
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
+
+struct Task {
+    command: Command,
+    outcome: Sender<Result<(), Error>>,
+}
+
+/// The logical unit, as other threads use it.
+pub struct Unit {
+    pub adapter: Arc<Adapter>,
+    pub login: Login,
+    status: Mutex<Status>,
+    tasks: Sender<Task>,
+    bell: OwnedFd,
+}
+
+impl Unit {
+    pub fn status(&self) -> Status {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The command's buffers must stay registered until its outcome has come.
+    pub fn submit(&self, command: Command) -> Receiver<Result<(), Error>> {
+        let (outcome, receiver) = mpsc::channel();
+        let _ = self.tasks.send(Task { command, outcome });
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        receiver
+    }
+}
+
+pub struct Session {
+    unit: Arc<Unit>,
+    source: Gid,
+    first: Option<Connection>,
+    incoming: Receiver<Task>,
+    /// By tag, which is the order of arrival.
+    tasks: BTreeMap<u64, Task>,
+    next_tag: u64,
+}
+
+impl Session {
+    pub fn open(port: PortRef, source: Gid, login: Login) -> Result<(Self, Arc<Unit>), Error> {
+        let adapter = Adapter::open(port.device)?;
+        let first = Connection::open(&adapter, source, &login)?;
+        let (tasks, incoming) = mpsc::channel();
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let unit = Arc::new(Unit { adapter, login, status: first.status.clone().into(), tasks, bell });
+        let (first, tasks) = (Some(first), BTreeMap::new());
+        Ok((Self { unit: unit.clone(), source, first, incoming, tasks, next_tag: 0 }, unit))
+    }
+
+    pub fn run(mut self, mut fabric: verbsim_ipc::Connection) {
+        let mut report = |outcome| fabric.send(&Request::Report(outcome), &[]).is_ok();
+        let mut connection = self.first.take().ok_or(Error::Disconnected);
+        loop {
+            let status = match connection {
+                Ok(mut connection) => {
+                    let status = connection.status.clone();
+                    *self.unit.status.lock().unwrap_or_else(PoisonError::into_inner) = status.clone();
+                    report(Ok(status.clone()));
+                    let _ = self.drive(&mut connection);
+                    status
+                }
+                Err(error) => return _ = report(Err(error.refusal())),
+            };
+            if !report(Ok(Status { connected: false, ..status })) {
+                return;
+            }
+            connection = self.reconnect();
+        }
+    }
+
+    fn collect(&mut self) {
+        for mut task in self.incoming.try_iter() {
+            task.command.tag = self.next_tag;
+            self.tasks.insert(self.next_tag, task);
+            self.next_tag += 1;
+        }
+    }
+
+    /// Returns only when the connection fails.
+    fn drive(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        let (mut unsent, mut deadline) = (0, None);
+        loop {
+            self.collect();
+            while let Some((tag, task)) = self.tasks.range(unsent..).next().filter(|_| connection.can_send()) {
+                connection.send(&task.command)?;
+                unsent = tag + 1;
+            }
+            if !self.tasks.is_empty() && *deadline.get_or_insert_with(|| Instant::now() + COMMAND_TIMEOUT) < Instant::now() {
+                return Err(Error::Silent);
+            }
+            if connection.wait(Some(self.unit.bell.as_fd()), deadline)? {
+                let _ = rustix::io::read(&self.unit.bell, &mut [0; 8]);
+            }
+            while let Some((tag, outcome)) = connection.response()? {
+                let task = self.tasks.remove(&tag).ok_or(Error::Protocol("a response has an unknown tag"))?;
+                let _ = task.outcome.send(outcome.map_err(Error::Sense));
+                deadline = None;
+            }
+            // Port events need no action, but must not pile up.
+            while self.tasks.is_empty() && self.unit.adapter.event()?.is_some() {}
+        }
+    }
+
+    fn reconnect(&mut self) -> Result<Connection, Error> {
+        let (lost, mut delay) = (Instant::now(), FIRST_DELAY);
+        loop {
+            thread::sleep(delay);
+            delay = LONGEST_DELAY.min(2 * delay);
+            match Connection::open(&self.unit.adapter, self.source, &self.unit.login) {
+                Err(_) if lost.elapsed() < GIVE_UP_AFTER => {}
+                outcome => return outcome,
+            }
+            if lost.elapsed() >= FAIL_COMMANDS_AFTER {
+                self.collect();
+                for task in std::mem::take(&mut self.tasks).into_values() {
+                    let _ = task.outcome.send(Err(Error::Disconnected));
+                }
+            }
+        }
+    }
+}
