@@ -9,3 +9,5 @@ mod crash;
 mod debuggers;
 mod confinement;
 mod recipes;
+mod administrator;
+mod srp;
