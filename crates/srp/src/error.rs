@@ -30,7 +30,9 @@ pub enum Error {
     NotActive(String),
     #[error("another daemon already watches port {0}")]
     AlreadyWatched(String),
-    #[error("another target process already serves port {0}; one with --config can serve many disks")]
+    #[error(
+        "another target process already serves port {0}; one with --config can serve many disks"
+    )]
     AlreadyServed(String),
     #[error("the device has failed")]
     DeviceFailed,

@@ -159,7 +159,8 @@ impl Buffer {
             DIRECT => Some(Self::direct(Segment::decode(bytes.split_off(..Segment::SIZE)?))),
             INDIRECT => {
                 let header = IndirectHeader::decode(bytes.split_off(..IndirectHeader::SIZE)?);
-                let segments = Segment::list(bytes.split_off(..usize::from(count) * Segment::SIZE)?);
+                let segments =
+                    Segment::list(bytes.split_off(..usize::from(count) * Segment::SIZE)?);
                 Some(Self { segments, table: Some(header.table), length: header.length })
             }
             _ => None,

@@ -42,13 +42,20 @@ impl PortChoice {
     pub fn find(&self) -> Result<Port, Error> {
         let all = (0..).map_while(|umad| {
             let attribute = |name| read(format!("{MAD_CLASS}/umad{umad}/{name}")).ok();
-            Some(Port { device: attribute("ibdev")?, number: attribute("port")?.parse().ok()?, umad })
+            Some(Port {
+                device: attribute("ibdev")?,
+                number: attribute("port")?.parse().ok()?,
+                umad,
+            })
         });
         let all: Vec<_> = all.filter(|port| port.has("link_layer", "InfiniBand")).collect();
         let fitting = all.iter().filter(|port| {
             self.device.as_ref().is_none_or(|device| *device == port.device)
                 && self.number.is_none_or(|number| number == port.number)
-                && self.umad.as_ref().is_none_or(|path| path.ends_with(format!("umad{}", port.umad)))
+                && self
+                    .umad
+                    .as_ref()
+                    .is_none_or(|path| path.ends_with(format!("umad{}", port.umad)))
         });
         let chosen = fitting.min_by_key(|port| !port.has("state", "4: ACTIVE")).cloned();
         chosen.ok_or_else(|| match &all[..] {
@@ -95,7 +102,9 @@ impl Port {
 
     /// The entries of the P_Key table that are in use, each with its index.
     pub(crate) fn pkeys(&self) -> Vec<(u16, Pkey)> {
-        let entry = |index| Some((index, Pkey(read_hex(self.path(&format!("pkeys/{index}")), 4).ok()? as u16)));
+        let entry = |index| {
+            Some((index, Pkey(read_hex(self.path(&format!("pkeys/{index}")), 4).ok()? as u16)))
+        };
         (0..=u16::MAX).map_while(entry).filter(|(_, pkey)| pkey.base() != 0).collect()
     }
 
@@ -119,7 +128,8 @@ impl Port {
     }
 
     pub(crate) fn add_target(&self, line: &str) -> io::Result<()> {
-        let path = format!("/sys/class/infiniband_srp/srp-{}-{}/add_target", self.device, self.number);
+        let path =
+            format!("/sys/class/infiniband_srp/srp-{}-{}/add_target", self.device, self.number);
         fs::File::options().write(true).open(path)?.write_all(line.as_bytes())
     }
 }

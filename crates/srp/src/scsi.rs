@@ -12,15 +12,30 @@ pub const CHECK_CONDITION: u8 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cdb {
     TestUnitReady,
-    RequestSense { limit: u32 },
-    Inquiry { page: Option<u8>, limit: u32 },
-    ModeSense { page: u8, limit: u32 },
-    ReportLuns { limit: u32 },
+    RequestSense {
+        limit: u32,
+    },
+    Inquiry {
+        page: Option<u8>,
+        limit: u32,
+    },
+    ModeSense {
+        page: u8,
+        limit: u32,
+    },
+    ReportLuns {
+        limit: u32,
+    },
     ReadCapacity10,
-    ReadCapacity16 { limit: u32 },
+    ReadCapacity16 {
+        limit: u32,
+    },
     Read(Extent),
     /// With `durable`, the FUA bit, the blocks are on the medium before the command ends.
-    Write { extent: Extent, durable: bool },
+    Write {
+        extent: Extent,
+        durable: bool,
+    },
     SynchronizeCache(Extent),
 }
 

@@ -39,8 +39,12 @@ pub struct Destination {
 impl Umad {
     /// The agent gets the responses to its own requests of any class, and `methods` of `class`.
     pub fn open(port: &Port, class: Class, version: u8, methods: &[Method]) -> Result<Self, Error> {
-        let (socket, theirs) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         let mut connection = Connection::open(Service::Umad)?;
         let mut call = |request, fds: &[BorrowedFd]| -> Result<u32, Error> {
             Ok(connection.call::<Request, Result<u32, Refusal>>(&request, fds)?.0?)
@@ -58,7 +62,13 @@ impl Umad {
         Ok(Self { socket, agent: call(Request::Register(agent), &[])? })
     }
 
-    pub fn request(&self, to: Destination, mad: &Mad, timeout: Duration, retries: u32) -> io::Result<()> {
+    pub fn request(
+        &self,
+        to: Destination,
+        mad: &Mad,
+        timeout: Duration,
+        retries: u32,
+    ) -> io::Result<()> {
         let header = ib_user_mad_hdr {
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
             retries,
@@ -91,7 +101,8 @@ impl Umad {
     fn append(&self, message: &mut Vec<u8>, most: usize) -> io::Result<()> {
         let start = message.len();
         message.resize(start + most, 0);
-        let (size, _) = retry_on_intr(|| net::recv(&self.socket, &mut message[start..], RecvFlags::empty()))?;
+        let (size, _) =
+            retry_on_intr(|| net::recv(&self.socket, &mut message[start..], RecvFlags::empty()))?;
         message.truncate(start + size);
         if size == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }

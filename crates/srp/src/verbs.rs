@@ -43,12 +43,17 @@ impl Adapter {
         let mut engine = lock()?;
         let (context, events) = engine.open_device(device)?;
         rustix::io::ioctl_fionbio(&events, true)?;
-        let (pd, _) = engine.allocate_pd(context).inspect_err(|_| _ = engine.close_device(context))?;
+        let (pd, _) =
+            engine.allocate_pd(context).inspect_err(|_| _ = engine.close_device(context))?;
         Ok(Arc::new(Self { context, pd, events }))
     }
 
     pub fn event(&self) -> Result<Option<AsyncEvent>, Error> {
-        if count_down(&self.events) { Ok(lock()?.take_async_event(self.context)?) } else { Ok(None) }
+        if count_down(&self.events) {
+            Ok(lock()?.take_async_event(self.context)?)
+        } else {
+            Ok(None)
+        }
     }
 
     pub fn allocate(self: &Arc<Self>, length: u64, access: Access) -> Result<Region, Error> {
@@ -123,15 +128,23 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(adapter: &Arc<Adapter>, kind: QpType, depth: u32, slot_size: u32) -> Result<Self, Error> {
+    pub fn new(
+        adapter: &Arc<Adapter>,
+        kind: QpType,
+        depth: u32,
+        slot_size: u32,
+    ) -> Result<Self, Error> {
         let slots = adapter.allocate(u64::from(2 * depth * slot_size), Access::empty())?;
         let mut engine = lock()?;
         let (channel, bell) = engine.create_channel()?;
         rustix::io::ioctl_fionbio(&bell, true)?;
         let init = CqInit { entries: 2 * depth, channel: Some(channel), ..CqInit::default() };
-        let (cq, _) = engine.create_cq(adapter.context, init).inspect_err(|_| _ = engine.destroy_channel(channel))?;
+        let (cq, _) = engine
+            .create_cq(adapter.context, init)
+            .inspect_err(|_| _ = engine.destroy_channel(channel))?;
         let (max_send_wr, max_recv_wr) = (depth, depth);
-        let capacity = Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline: 0 };
+        let capacity =
+            Capacity { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline: 0 };
         let init = QpInit { signal_all: true, ..QpInit::new(kind, adapter.pd, cq, capacity) };
         let (qp, qpn, _) = engine.create_qp(init).inspect_err(|_| {
             let _ = (engine.destroy_cq(cq), engine.destroy_channel(channel));
@@ -141,7 +154,10 @@ impl Queue {
     }
 
     /// Takes the queue pair through Init and RTR to RTS, with what `step` gives for each.
-    pub fn start(&self, mut step: impl FnMut(QpState) -> io::Result<QpAttributes>) -> Result<(), Error> {
+    pub fn start(
+        &self,
+        mut step: impl FnMut(QpState) -> io::Result<QpAttributes>,
+    ) -> Result<(), Error> {
         for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
             let (attributes, mask) = convert(QpAttributes { state: Some(state), ..step(state)? });
             lock()?.modify_qp(self.qp, &attributes, mask)?;
@@ -167,7 +183,11 @@ impl Queue {
 
     pub fn post(&mut self, opcode: Opcode, sge: Sge, detail: Detail) -> Result<(), Error> {
         self.drain_to(u64::from(self.depth) - 1)?;
-        lock()?.post_send(self.qp, &SendRequest { opcode, detail, ..SendRequest::default() }, &[sge])?;
+        lock()?.post_send(
+            self.qp,
+            &SendRequest { opcode, detail, ..SendRequest::default() },
+            &[sge],
+        )?;
         self.posted += 1;
         Ok(())
     }
@@ -190,7 +210,11 @@ impl Queue {
 
     /// Takes completions. If there are none, it first sleeps as [`readable`] does. Says which of
     /// `others` it has seen to be readable.
-    pub fn wait(&mut self, others: &[BorrowedFd], timeout: Option<Duration>) -> Result<Vec<bool>, Error> {
+    pub fn wait(
+        &mut self,
+        others: &[BorrowedFd],
+        timeout: Option<Duration>,
+    ) -> Result<Vec<bool>, Error> {
         if self.reap()? == 0 {
             lock()?.arm_cq(self.cq, false)?;
             if self.reap()? == 0 {

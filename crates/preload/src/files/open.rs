@@ -64,6 +64,14 @@ fn open_any(place: &Place, flags: c_int) -> io::Result<RawFd> {
     if let Some(device) = open_device(place, flags) {
         return device;
     }
+    if place.is_writable() {
+        let (flags, mode) = (OFlags::from_bits_retain(flags as u32), Mode::RUSR | Mode::WUSR);
+        return Ok(std::os::fd::IntoRawFd::into_raw_fd(rustix::fs::open(
+            place.real(),
+            flags,
+            mode,
+        )?));
+    }
     // As in sysfs, no file can be made. And none would keep what is written, even by root.
     let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
     let kept = flags & !(libc::O_CREAT | libc::O_TRUNC | libc::O_ACCMODE);

@@ -17,6 +17,10 @@ use crate::hook::{Call, Step};
 /// The directories in which the node's tree replaces each entry that starts with `infiniband`.
 const RDMA_PARENTS: [&str; 3] = ["/dev", "/sys/class", "/sys/devices/virtual"];
 const RDMA_CM: [&str; 2] = ["/sys/class/misc/rdma_cm", "/sys/devices/virtual/misc/rdma_cm"];
+/// A file directly in one of these that is named after a device, such as a daemon's lock, is the
+/// node's own: every node has a `vsim0`, and the machine's directory is only root's to write.
+const RUNTIME: [&str; 2] = ["/run", "/var/run"];
+const DEVICE_PREFIX: &CStr = c"vsim";
 /// A node's SCSI hosts are its SRP logins.
 const SCSI_HOSTS: &str = "/sys/class/scsi_host";
 /// The directories in which the node's interfaces stand beside the machine's.
@@ -83,9 +87,14 @@ pub fn may_be_ours<F: Form>(call: &Call) -> bool {
         while *path == b'/' || starts(path, b"./") {
             path = path.add(1);
         }
+        if starts(path, b"run/") || starts(path, b"var/run/") {
+            return contains(path.cast(), DEVICE_PREFIX);
+        }
         (starts(path, b"sys/") || starts(path, b"dev/")) && {
             let rest = path.add(4).cast();
-            [c"infiniband", c"/net", c"rdma_cm", c"scsi_host"].iter().any(|word| contains(rest, word))
+            [c"infiniband", c"/net", c"rdma_cm", c"scsi_host"]
+                .iter()
+                .any(|word| contains(rest, word))
         }
     }
 }
@@ -137,6 +146,11 @@ impl Place {
         let root = sysfs::root(&membership.directory, membership.node.as_deref()?);
         let path = absolute(F::directory(call), Path::new(given), &root)?;
         let seen = path.to_str()?.to_owned();
+        if let Some(name) = runtime_file(&path) {
+            let _ = std::fs::create_dir_all(root.join("run"));
+            let real = root.join("run").join(name).into_os_string().into_vec();
+            return Some(Self { seen, real: CString::new(real).ok()?, root });
+        }
         let interfaces = INTERFACES.iter().find(|directory| path.starts_with(directory));
         if interfaces.is_none() && !is_replaced(&path) {
             return None;
@@ -166,6 +180,11 @@ impl Place {
         unsafe { call.forward() }
     }
 
+    /// Whether it is an ordinary file, which programs may make and write.
+    pub fn is_writable(&self) -> bool {
+        runtime_file(Path::new(&self.seen)).is_some()
+    }
+
     pub fn real(&self) -> &CStr {
         &self.real
     }
@@ -185,6 +204,13 @@ impl Place {
 /// The handler of a function that needs only its path changed.
 pub fn redirect<F: Form>(call: &mut Call) -> Step {
     Place::of::<F>(call).map_or(Step::Next, |place| Step::Return(place.forward::<F>(call)))
+}
+
+fn runtime_file(path: &Path) -> Option<&OsStr> {
+    let is_there = RUNTIME.iter().any(|directory| path.parent() == Some(Path::new(directory)));
+    let prefix = DEVICE_PREFIX.to_bytes();
+    let names_device = |name: &&OsStr| name.as_bytes().windows(prefix.len()).any(|it| it == prefix);
+    path.file_name().filter(|name| is_there && names_device(name))
 }
 
 fn is_replaced(path: &Path) -> bool {

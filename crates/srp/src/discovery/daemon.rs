@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, fcntl_lock};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use verbsim_device::{EventKind, Subject};
-use verbsim_ipc::{Connection, Membership, Service};
+use verbsim_ipc::{Connection, Service};
 
 use super::schedule::{Schedule, Work};
 use super::traps::Traps;
@@ -40,14 +40,19 @@ struct Daemon<'a> {
 }
 
 /// Returns on SIGINT or SIGTERM, or when the fabric ends.
-pub fn watch(settings: &Settings, periods: Periods, observer: &mut dyn Observer) -> Result<(), Error> {
+pub fn watch(
+    settings: &Settings,
+    periods: Periods,
+    observer: &mut dyn Observer,
+) -> Result<(), Error> {
     let _lock = lock(&settings.port)?;
     let (read, write) = UnixStream::pair()?;
     let signals = SignalDelivery::with_pipe(read, write, SignalOnly, [SIGHUP, SIGINT, SIGTERM])?;
     let fabric = Connection::open(Service::Srp)?;
     let mut daemon = Daemon { settings, periods, observer, signals, fabric, last_warning: None };
     while let Err(error) = daemon.run() {
-        let ready = readable(&[daemon.fabric.as_fd(), daemon.signals.get_read().as_fd()], Some(GRACE))?;
+        let ready =
+            readable(&[daemon.fabric.as_fd(), daemon.signals.get_read().as_fd()], Some(GRACE))?;
         if ready[0] || daemon.signals.pending().any(|signal| signal != SIGHUP) {
             break;
         }
@@ -56,12 +61,10 @@ pub fn watch(settings: &Settings, periods: Periods, observer: &mut dyn Observer)
     Ok(())
 }
 
-/// Nodes share a file system, so the lock lives in the node's own tree.
+/// The lock is srp_daemon's, so that the two keep each other out as well.
 fn lock(port: &Port) -> Result<File, Error> {
-    let place = Membership::from_env().ok_or(Error::NoInfiniBand)?;
-    let root = verbsim_ipc::sysfs::root(&place.directory, place.node.as_deref().unwrap_or_default());
-    let file = File::create(root.join(format!("srp-daemon-{port}")))?;
-    let locked = flock(&file, FlockOperation::NonBlockingLockExclusive);
+    let file = File::create(format!("/run/srp_daemon_{}_{}", port.device, port.number))?;
+    let locked = fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive);
     locked.map(|()| file).map_err(|_| Error::AlreadyWatched(port.to_string()))
 }
 
@@ -89,7 +92,9 @@ impl Daemon<'_> {
             }
             while let Some(event) = adapter.event()? {
                 match event.kind {
-                    EventKind::DeviceFatal | EventKind::CqError | EventKind::QpFatal => return Err(Error::DeviceFailed),
+                    EventKind::DeviceFatal | EventKind::CqError | EventKind::QpFatal => {
+                        return Err(Error::DeviceFailed);
+                    }
                     EventKind::PortError => {}
                     _ if event.subject == Subject::Port(self.settings.port.number) => {
                         schedule.rescan_by(Instant::now());
@@ -111,13 +116,20 @@ impl Daemon<'_> {
         }
     }
 
-    fn perform(&mut self, work: Work, traps: &mut Traps, schedule: &mut Schedule) -> Result<(), Error> {
+    fn perform(
+        &mut self,
+        work: Work,
+        traps: &mut Traps,
+        schedule: &mut Schedule,
+    ) -> Result<(), Error> {
         let failed = match work {
             Work::Everything => {
                 self.observer.detail("subscribing, and scanning every port");
                 // A subnet can be scanned even if its administrator takes no subscriptions.
                 match traps.subscribe(self.settings) {
-                    Err(error @ Error::AdministratorRefused(_)) => self.observer.warning(&error.to_string()),
+                    Err(error @ Error::AdministratorRefused(_)) => {
+                        self.observer.warning(&error.to_string())
+                    }
                     other => other?,
                 }
                 let failed = self.settings.scan(None, self.observer)?;

@@ -65,7 +65,11 @@ pub(crate) fn plain_line(target: &Identity, io_class: u16) -> String {
 
 impl Settings {
     /// Scans the named ports, or all. Returns the port of each login that failed.
-    fn scan(&self, only: Option<&[Named]>, observer: &mut dyn Observer) -> Result<Vec<Named>, Error> {
+    fn scan(
+        &self,
+        only: Option<&[Named]>,
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<Named>, Error> {
         let mut scan = Scan {
             sm_lid: self.port.sm_lid()?,
             own_lid: self.port.lid()?,
@@ -82,7 +86,8 @@ impl Settings {
         observer.detail(&format!("{}: found {} target(s)", self.port, all.len()));
 
         // A login serves for every partition, but a listing shows each way to a target.
-        let key = |it: Identity| if self.log_in { Identity { pkey: <_>::default(), ..it } } else { it };
+        let key =
+            |it: Identity| if self.log_in { Identity { pkey: <_>::default(), ..it } } else { it };
         let mut logins: Vec<_> = self.port.logins().into_iter().map(key).collect();
         let mut failed = Vec::new();
         for found in all {

@@ -93,7 +93,8 @@ impl Rules {
 
 impl Rule {
     fn parse(line: &str) -> Result<Self, RuleError> {
-        let line = line.to_ascii_lowercase().split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        let line =
+            line.to_ascii_lowercase().split('=').map(str::trim).collect::<Vec<_>>().join("=");
         let mut words = line.split(|c: char| c == ',' || c.is_whitespace());
         let first = words.next().unwrap_or("");
         // srp_daemon needs no space after the letter.

@@ -5,7 +5,9 @@
 use std::io;
 
 use verbsim_ipc::srp::{Identity, hexadecimal};
-use verbsim_wire::mad::dm::{self, ControllerProfile, ENTRIES_PER_MAD, EntryRange, IoUnitInfo, ServiceEntry};
+use verbsim_wire::mad::dm::{
+    self, ControllerProfile, ENTRIES_PER_MAD, EntryRange, IoUnitInfo, ServiceEntry,
+};
 use verbsim_wire::mad::general::{CLASS_PORT_INFO, ClassPortInfo};
 use verbsim_wire::mad::sa::{self, NodeRecord, PathRecord, PortInfoRecord, attribute, path};
 use verbsim_wire::mad::smp::capability::DEVICE_MANAGEMENT;
@@ -59,7 +61,8 @@ pub struct Scan<'a> {
 impl Scan<'_> {
     pub fn everything(&mut self) -> Result<Vec<Found>, Error> {
         let info = self.ask_one(Mad::sa_request(Method::GET, CLASS_PORT_INFO, 0, &[]))?;
-        let can_match = ClassPortInfo::decode(info.data()).capabilities & sa::capability::MASK_MATCH != 0;
+        let can_match =
+            ClassPortInfo::decode(info.data()).capabilities & sa::capability::MASK_MATCH != 0;
         let ports = if can_match && self.may_match_masks {
             let mut wanted = PortInfoRecord::default();
             wanted.info.capabilities = DEVICE_MANAGEMENT;
@@ -68,9 +71,12 @@ impl Scan<'_> {
             query.set_modifier(sa::MATCH_CAPABILITIES);
             self.ask_one(query)?.sa_records().map(PortInfoRecord::decode).collect()
         } else {
-            let nodes = self.ask_one(Mad::sa_request(Method::GET_TABLE, attribute::NODE, 0, &[]))?;
+            let nodes =
+                self.ask_one(Mad::sa_request(Method::GET_TABLE, attribute::NODE, 0, &[]))?;
             let nodes = nodes.sa_records().map(NodeRecord::decode);
-            self.managed(nodes.filter(|node| node.info.kind != SWITCH).map(|node| node.lid).collect())?
+            self.managed(
+                nodes.filter(|node| node.info.kind != SWITCH).map(|node| node.lid).collect(),
+            )?
         };
         self.services(ports)
     }
@@ -83,7 +89,12 @@ impl Scan<'_> {
                 Named::Gid(gid) => {
                     let mut wanted = NodeRecord::default();
                     wanted.info.port_guid = gid.guid();
-                    let query = Mad::sa_request(Method::GET, attribute::NODE, sa::node::PORT_GUID, &wanted.to_bytes());
+                    let query = Mad::sa_request(
+                        Method::GET,
+                        attribute::NODE,
+                        sa::node::PORT_GUID,
+                        &wanted.to_bytes(),
+                    );
                     let Some((_, node)) = self.ask(vec![((), query)])?.pop() else { continue };
                     NodeRecord::decode(node.data()).lid
                 }
@@ -97,8 +108,10 @@ impl Scan<'_> {
     /// The administrator's answers to those of its queries that have one. Its silence is an error.
     fn ask<T>(&mut self, queries: Vec<(T, Mad)>) -> Result<Vec<(T, Mad)>, Error> {
         let default = self.pkeys.iter().find(|(_, pkey)| pkey.base() == Pkey::DEFAULT.base());
-        let to = Destination { lid: self.sm_lid, pkey_index: default.map_or(0, |(index, _)| *index) };
-        let (keys, queries): (Vec<_>, _) = queries.into_iter().map(|(key, mad)| (key, (to, mad))).unzip();
+        let to =
+            Destination { lid: self.sm_lid, pkey_index: default.map_or(0, |(index, _)| *index) };
+        let (keys, queries): (Vec<_>, _) =
+            queries.into_iter().map(|(key, mad)| (key, (to, mad))).unzip();
         let responses: Option<Vec<_>> = self.exchange.exchange(queries)?.into_iter().collect();
         let responses = keys.into_iter().zip(responses.ok_or(Error::SilentAdministrator(to.lid))?);
         Ok(responses.filter(|(_, mad)| mad.status() == Status::OK).collect())
@@ -117,7 +130,10 @@ impl Scan<'_> {
     /// Those of these ports that have IsDM.
     fn managed(&mut self, lids: Vec<Lid>) -> Result<Vec<PortInfoRecord>, Error> {
         let queries = lids.into_iter().map(|lid| ((), Self::by_lid(attribute::PORT_INFO, lid)));
-        let ports = self.ask(queries.collect())?.into_iter().map(|(_, it)| PortInfoRecord::decode(it.data()));
+        let ports = self
+            .ask(queries.collect())?
+            .into_iter()
+            .map(|(_, it)| PortInfoRecord::decode(it.data()));
         Ok(ports.filter(|port| port.info.capabilities & DEVICE_MANAGEMENT != 0).collect())
     }
 
@@ -126,37 +142,55 @@ impl Scan<'_> {
         let queries = ports.iter().map(|port| (port, Self::by_lid(attribute::NODE, port.lid)));
         let mut queries_for_paths = Vec::new();
         for (port, node) in self.ask(queries.collect())? {
-            let gid = Gid::new(port.info.gid_prefix, NodeRecord::decode(node.data()).info.port_guid);
+            let gid =
+                Gid::new(port.info.gid_prefix, NodeRecord::decode(node.data()).info.port_guid);
             queries_for_paths.extend(self.pkeys.iter().map(|&(pkey_index, pkey)| {
-                let wanted = PathRecord { slid: self.own_lid, dlid: port.lid, pkey, count: 1, ..<_>::default() };
+                let wanted = PathRecord {
+                    slid: self.own_lid,
+                    dlid: port.lid,
+                    pkey,
+                    count: 1,
+                    ..<_>::default()
+                };
                 let mask = path::SLID | path::DLID | path::PKEY | path::COUNT;
                 let unit = Unit { to: Destination { lid: port.lid, pkey_index }, gid, pkey };
                 (unit, Mad::sa_request(Method::GET, attribute::PATH, mask, &wanted.to_bytes()))
             }));
         }
-        let shared: Vec<_> = self.ask(queries_for_paths)?.into_iter().map(|(unit, _)| unit).collect();
+        let shared: Vec<_> =
+            self.ask(queries_for_paths)?.into_iter().map(|(unit, _)| unit).collect();
         let by_port = shared.chunk_by(|a, b| a.gid == b.gid);
         Ok(by_port.flat_map(|units| units.iter().take(MAX_PARTITIONS).copied()).collect())
     }
 
     /// Gets an attribute, with each query's modifier. Failures become warnings.
-    fn get<T>(&mut self, attribute: u16, queries: Vec<(Unit, u32, T)>) -> io::Result<Vec<(Unit, T, Mad)>> {
+    fn get<T>(
+        &mut self,
+        attribute: u16,
+        queries: Vec<(Unit, u32, T)>,
+    ) -> io::Result<Vec<(Unit, T, Mad)>> {
         let mads = queries.iter().map(|(unit, modifier, _)| {
             let mut mad = Mad::new(Class::DEVICE, dm::VERSION, Method::GET, attribute);
             mad.set_modifier(*modifier);
             (unit.to, mad)
         });
         let responses = self.exchange.exchange(mads.collect())?;
-        let answered = queries.into_iter().zip(responses).filter_map(|((unit, _, key), response)| {
-            let problem = match response {
-                Some(mad) if mad.status() != Status::OK => format!("gives status {:#06x} for", mad.status().0),
-                Some(mad) if mad.attribute() == attribute => return Some((unit, key, mad)),
-                Some(_) => "answers with another attribute than".into(),
-                None => "does not answer for".into(),
-            };
-            self.warnings.push(format!("the port with LID {} {problem} attribute {attribute:#x}", unit.to.lid));
-            None
-        });
+        let answered =
+            queries.into_iter().zip(responses).filter_map(|((unit, _, key), response)| {
+                let problem = match response {
+                    Some(mad) if mad.status() != Status::OK => {
+                        format!("gives status {:#06x} for", mad.status().0)
+                    }
+                    Some(mad) if mad.attribute() == attribute => return Some((unit, key, mad)),
+                    Some(_) => "answers with another attribute than".into(),
+                    None => "does not answer for".into(),
+                };
+                self.warnings.push(format!(
+                    "the port with LID {} {problem} attribute {attribute:#x}",
+                    unit.to.lid
+                ));
+                None
+            });
         Ok(answered.collect())
     }
 
@@ -172,7 +206,8 @@ impl Scan<'_> {
         for (unit, slot, mad) in self.get(dm::attribute::CONTROLLER_PROFILE, controllers)? {
             let profile = ControllerProfile::decode(mad.data());
             ranges.extend((0..profile.services).step_by(ENTRIES_PER_MAD).map(|first| {
-                let last = first.saturating_add(ENTRIES_PER_MAD as u8 - 1).min(profile.services - 1);
+                let last =
+                    first.saturating_add(ENTRIES_PER_MAD as u8 - 1).min(profile.services - 1);
                 let range = EntryRange { slot: slot.into(), first, last };
                 (unit, u32::from_be_bytes(range.to_bytes()), (range, profile))
             }));
@@ -182,10 +217,14 @@ impl Scan<'_> {
             let entries = mad.data().chunks_exact(ServiceEntry::SIZE).map(ServiceEntry::decode);
             for entry in entries.take(usize::from(range.last - range.first) + 1) {
                 let (name, lid) = (text::field(&entry.name), unit.to.lid);
-                let id_ext = match name.strip_prefix(SERVICE_PREFIX).map(|it| hexadecimal("id_ext", it, 16)) {
+                let id_ext = match name
+                    .strip_prefix(SERVICE_PREFIX)
+                    .map(|it| hexadecimal("id_ext", it, 16))
+                {
                     Some(Ok(id_ext)) => id_ext as u64,
                     Some(Err(error)) => {
-                        self.warnings.push(format!("the port with LID {lid} has a bad service: {error}"));
+                        self.warnings
+                            .push(format!("the port with LID {lid} has a bad service: {error}"));
                         continue;
                     }
                     None => continue,
@@ -227,7 +266,11 @@ mod tests {
                 (Class::DEVICE, _) => self.unit.answer(mad),
                 _ if mad.attribute() == attribute::PATH => {
                     let is_shared = PathRecord::decode(mad.data()).pkey.0 % 2 == 1;
-                    Some(mad.into_response(if is_shared { Status::OK } else { sa::status::NO_RECORDS }))
+                    Some(mad.into_response(if is_shared {
+                        Status::OK
+                    } else {
+                        sa::status::NO_RECORDS
+                    }))
                 }
                 _ if mad.attribute() == attribute::NODE => {
                     let mut node = NodeRecord::decode(mad.data());
@@ -245,7 +288,8 @@ mod tests {
     }
 
     fn scan(services: usize, partitions: u16, noise: Vec<u8>) -> (Vec<Found>, Vec<String>) {
-        let unit = IoUnit::new(&vec![TargetConfig::default(); services], Guid(0x100), 0, 0).unwrap();
+        let unit =
+            IoUnit::new(&vec![TargetConfig::default(); services], Guid(0x100), 0, 0).unwrap();
         let mut scan = Scan {
             exchange: &mut Subnet { unit, noise },
             own_lid: Lid(9),
@@ -267,7 +311,9 @@ mod tests {
 
     #[test]
     fn only_shared_partitions_are_scanned_and_at_most_127() {
-        let pkeys = |count| -> Vec<_> { scan(1, count, Vec::new()).0.iter().map(|it| it.target.pkey.0).collect() };
+        let pkeys = |count| -> Vec<_> {
+            scan(1, count, Vec::new()).0.iter().map(|it| it.target.pkey.0).collect()
+        };
         assert_eq!(pkeys(4), [0x8001, 0x8003]);
         assert_eq!(pkeys(300).len(), 127);
     }

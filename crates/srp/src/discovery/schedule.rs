@@ -39,7 +39,8 @@ impl Schedule {
     }
 
     pub fn take(&mut self, now: Instant) -> Option<Work> {
-        let due: Vec<_> = self.ports.extract_if(.., |(due, _)| *due <= now).map(|(_, port)| port).collect();
+        let due: Vec<_> =
+            self.ports.extract_if(.., |(due, _)| *due <= now).map(|(_, port)| port).collect();
         if due.len() > MAX_PENDING || self.rescan.is_some_and(|due| due <= now) {
             *self = Self::default();
             return Some(Work::Everything);
@@ -67,7 +68,8 @@ mod tests {
 
     #[test]
     fn a_retry_waits_for_its_time_and_a_rescan_replaces_it() {
-        let (mut schedule, now, second) = (Schedule::default(), Instant::now(), Duration::from_secs(1));
+        let (mut schedule, now, second) =
+            (Schedule::default(), Instant::now(), Duration::from_secs(1));
         let port = Named::Lid(Lid(1));
         schedule.rescan_by(now + 9 * second);
         schedule.probe_by(now + second, port);

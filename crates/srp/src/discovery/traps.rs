@@ -35,7 +35,8 @@ pub struct Traps {
 impl Traps {
     pub fn open(adapter: &Arc<Adapter>, settings: &Settings) -> Result<Self, Error> {
         let queue = Queue::new(adapter, QpType::Ud, DEPTH, (GRH_BYTES + Mad::SIZE) as u32)?;
-        let default = settings.port.pkeys().into_iter().find(|(_, it)| it.base() == Pkey::DEFAULT.base());
+        let default =
+            settings.port.pkeys().into_iter().find(|(_, it)| it.base() == Pkey::DEFAULT.base());
         queue.start(|state| {
             Ok(match state {
                 QpState::Init => QpAttributes {
@@ -48,7 +49,13 @@ impl Traps {
                 _ => QpAttributes::default(),
             })
         })?;
-        Ok(Self { queue, adapter: adapter.clone(), administrator: None, last_tid: 0, named: Vec::new() })
+        Ok(Self {
+            queue,
+            adapter: adapter.clone(),
+            administrator: None,
+            last_tid: 0,
+            named: Vec::new(),
+        })
     }
 
     pub fn subscribe(&mut self, settings: &Settings) -> Result<(), Error> {
@@ -71,7 +78,16 @@ impl Traps {
         for (trap, kind, producer) in WANTED {
             let (first_lid, qpn) = (Lid::PERMISSIVE, self.queue.qpn);
             let subscribe = subscribe.into();
-            let info = InformInfo { first_lid, generic: 1, subscribe, kind, trap, qpn, producer, ..<_>::default() };
+            let info = InformInfo {
+                first_lid,
+                generic: 1,
+                subscribe,
+                kind,
+                trap,
+                qpn,
+                producer,
+                ..<_>::default()
+            };
             let request = Mad::sa_request(Method::SET, INFORM_INFO, 0, &info.to_bytes());
             let status = self.ask(request, settings)?.ok_or(Error::SilentAdministrator(lid))?;
             if status != Status::OK {
@@ -99,7 +115,10 @@ impl Traps {
 
     fn send(&mut self, mad: &Mad) -> Result<(), Error> {
         let Some((_, handle)) = self.administrator else { return Ok(()) };
-        self.queue.send(mad.bytes(), Detail::Datagram { handle: handle.to_bits(), qpn: Qpn::GSI, qkey: GSI_QKEY })
+        self.queue.send(
+            mad.bytes(),
+            Detail::Datagram { handle: handle.to_bits(), qpn: Qpn::GSI, qkey: GSI_QKEY },
+        )
     }
 
     /// Answers reports, and returns the status of the response to the last request if that came.

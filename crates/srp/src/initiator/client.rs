@@ -63,7 +63,10 @@ pub fn export(host: &Host, listener: &UnixListener, stop: BorrowedFd) -> Result<
     let mut jobs: Vec<Connection> = Vec::new();
     loop {
         let own = [stop, fabric.as_fd(), listener.as_fd()];
-        let ready = readable(&own.into_iter().chain(jobs.iter().map(AsFd::as_fd)).collect::<Vec<_>>(), None)?;
+        let ready = readable(
+            &own.into_iter().chain(jobs.iter().map(AsFd::as_fd)).collect::<Vec<_>>(),
+            None,
+        )?;
         if ready[0] || ready[1] {
             return Ok(());
         }

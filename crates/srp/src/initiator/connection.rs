@@ -43,9 +43,12 @@ impl Connection {
         let deadline = Instant::now() + LOGIN_TIMEOUT;
         let (target, max_command) = (login.target, Command::length_with(listed_segments(login)));
         let depth = login.queue_size.min(login.max_cmd_per_lun).min(MAX_DEPTH);
-        let queue = Queue::new(adapter, QpType::Rc, MAX_DEPTH, max_command.max(MAX_RESPONSE) as u32)?;
+        let queue =
+            Queue::new(adapter, QpType::Rc, MAX_DEPTH, max_command.max(MAX_RESPONSE) as u32)?;
         let mut cm = Channel::open()?;
-        let id = cm.resolve(source, target.dgid, target.pkey, target.service_id).map_err(|_| Error::NoPath)?;
+        let id = cm
+            .resolve(source, target.dgid, target.pkey, target.service_id)
+            .map_err(|_| Error::NoPath)?;
         expect(&mut cm, EventKind::RouteResolved, deadline)?;
         let request = LoginRequest {
             max_command: max_command as u32,
@@ -65,7 +68,9 @@ impl Connection {
         cm.connect(id, parameters)?;
         let reply = expect(&mut cm, EventKind::ConnectResponse, deadline)?;
         let response = LoginResponse::decode(&reply.parameters.private_data);
-        if response.opcode != opcode::LOGIN_RESPONSE || (response.max_command as usize) < max_command {
+        if response.opcode != opcode::LOGIN_RESPONSE
+            || (response.max_command as usize) < max_command
+        {
             return Err(Error::Protocol("the answer to the login is malformed"));
         }
         queue.start(|state| cm.qp_attributes(id, state))?;
@@ -80,13 +85,20 @@ impl Connection {
     fn examine(&mut self, adapter: &Arc<Adapter>, deadline: Instant) -> Result<Status, Error> {
         let limit = 64;
         let region = adapter.allocate(limit.into(), Access::REMOTE_WRITE)?;
-        let segment = Segment { address: region.sge(0, limit).address, key: region.key, length: limit };
+        let segment =
+            Segment { address: region.sge(0, limit).address, key: region.key, length: limit };
         let mut ask = |cdb: Cdb| {
             region.write(0, &[0; 64]);
-            self.send(&Command { cdb: cdb.to_bytes(), data_in: Buffer::direct(segment), ..<_>::default() })?;
+            self.send(&Command {
+                cdb: cdb.to_bytes(),
+                data_in: Buffer::direct(segment),
+                ..<_>::default()
+            })?;
             loop {
                 match self.response()? {
-                    Some((_, outcome)) => return outcome.map(|()| region.read(0, 64)).map_err(Error::Sense),
+                    Some((_, outcome)) => {
+                        return outcome.map(|()| region.read(0, 64)).map_err(Error::Sense);
+                    }
                     None if Instant::now() >= deadline => return Err(Error::Silent),
                     None => _ = self.wait(None, Some(deadline))?,
                 }
@@ -100,7 +112,11 @@ impl Connection {
             return Err(Error::Protocol("LUN 0 is not a disk of 512-byte blocks"));
         }
         let read_only = ask(Cdb::ModeSense { page: 0x3f, limit })?[2] & 0x80 != 0;
-        Ok(Status { connected: true, blocks: get_bits(&capacity, 0, 64).saturating_add(1), read_only })
+        Ok(Status {
+            connected: true,
+            blocks: get_bits(&capacity, 0, 64).saturating_add(1),
+            read_only,
+        })
     }
 
     pub fn can_send(&self) -> bool {
@@ -125,12 +141,20 @@ impl Connection {
         self.credits = self.credits.saturating_add(header.credits);
         self.room += 1;
         let sense = message.get(ResponseHeader::SIZE + header.response_length as usize..);
-        let outcome = if header.status == GOOD { Ok(()) } else { Err(Sense::decode(sense.unwrap_or_default())) };
+        let outcome = if header.status == GOOD {
+            Ok(())
+        } else {
+            Err(Sense::decode(sense.unwrap_or_default()))
+        };
         Ok(Some((header.tag, outcome)))
     }
 
     /// Sleeps until there may be a response. Says whether `other` was seen to be readable.
-    pub fn wait(&mut self, other: Option<BorrowedFd>, deadline: Option<Instant>) -> Result<bool, Error> {
+    pub fn wait(
+        &mut self,
+        other: Option<BorrowedFd>,
+        deadline: Option<Instant>,
+    ) -> Result<bool, Error> {
         if self.queue.has_mail() {
             return Ok(false);
         }

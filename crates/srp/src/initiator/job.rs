@@ -34,7 +34,8 @@ pub fn serve(unit: Arc<Unit>, fds: Vec<OwnedFd>) {
     let Ok([client, data]) = <[_; 2]>::try_from(fds) else { return };
     let mut client = Connection::from_fd(client);
     let Ok((job, _)) = client.receive() else { return };
-    let copy = || Ok::<_, Error>(Copy { pipeline: Pipeline::new(unit.clone())?, client: client.as_fd() });
+    let copy =
+        || Ok::<_, Error>(Copy { pipeline: Pipeline::new(unit.clone())?, client: client.as_fd() });
     let outcome = match job {
         Job::Read { first, blocks } => copy().and_then(|copy| copy.read(first, blocks, data)),
         Job::Write { first } => copy().and_then(|copy| copy.write(first, data.into())),
@@ -55,7 +56,8 @@ struct Copy<'a> {
 
 impl Copy<'_> {
     fn read(mut self, first: u64, blocks: Option<u64>, out: OwnedFd) -> Result<(), Error> {
-        let blocks = blocks.unwrap_or(self.pipeline.unit.status().blocks.saturating_sub(first).max(1));
+        let blocks =
+            blocks.unwrap_or(self.pipeline.unit.status().blocks.saturating_sub(first).max(1));
         self.last_block(first, blocks)?;
         let emit = |data: &Memory| Ok(data.write_to(out.as_fd(), None)?);
         for cdb in self.pipeline.split(first, blocks).map(Cdb::Read) {
@@ -69,14 +71,17 @@ impl Copy<'_> {
         let mut left = file.metadata()?.len().saturating_sub(file.stream_position()?);
         let blocks = left.div_ceil(BLOCK_BYTES);
         let old_tail = self.last_block(first, blocks)?;
-        let writes = self.pipeline.split(first, blocks).map(|extent| Cdb::Write { extent, durable: false });
+        let writes =
+            self.pipeline.split(first, blocks).map(|extent| Cdb::Write { extent, durable: false });
         for cdb in writes.chain([Cdb::SynchronizeCache(Extent::default())]) {
             self.make_room(Some(cdb), |_| Ok(()))?;
             self.pipeline.submit(cdb, (), |data| {
                 for piece in data {
                     let wanted = piece.length().min(left);
                     if wanted < piece.length() {
-                        piece.write(piece.length() - BLOCK_BYTES, &old_tail).map_err(|_| Errno::FAULT)?;
+                        piece
+                            .write(piece.length() - BLOCK_BYTES, &old_tail)
+                            .map_err(|_| Errno::FAULT)?;
                     }
                     piece.part(0, wanted).ok_or(Errno::FAULT)?.read_from(file.as_fd(), None)?;
                     left -= wanted;
@@ -98,7 +103,11 @@ impl Copy<'_> {
     }
 
     /// Ends commands until `next` fits, or with none, all of them.
-    fn make_room(&mut self, next: Option<Cdb>, mut take: impl FnMut(&Memory) -> Result<(), Error>) -> Result<(), Error> {
+    fn make_room(
+        &mut self,
+        next: Option<Cdb>,
+        mut take: impl FnMut(&Memory) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         while next.is_none_or(|cdb| !self.pipeline.has_room_for(cdb))
             && let Some(done) = self.pipeline.finish()
         {

@@ -95,7 +95,8 @@ fn skip(socket: &mut impl Read, length: u32) -> io::Result<()> {
 /// Returns whether the client goes on to use the export. Any name is the one export's.
 fn negotiate(socket: &mut (impl Read + Write), disk: &Status) -> Result<bool, Error> {
     let flags = EXPORT_FLAGS | if disk.read_only { READ_ONLY } else { 0 };
-    let export = [&disk.blocks.saturating_mul(BLOCK_BYTES).to_be_bytes()[..], &flags.to_be_bytes()].concat();
+    let export =
+        [&disk.blocks.saturating_mul(BLOCK_BYTES).to_be_bytes()[..], &flags.to_be_bytes()].concat();
     socket.write_all(GREETING)?;
     let pads = take::<4>(socket)?[3] & NO_ZEROES == 0;
     loop {
@@ -106,17 +107,21 @@ fn negotiate(socket: &mut (impl Read + Write), disk: &Status) -> Result<bool, Er
         skip(socket, length)?;
         let mut answer = |kind: u32, data: &[u8]| {
             let numbers = [option, kind, data.len() as u32].map(u32::to_be_bytes);
-            socket.write_all(&[&OPTION_REPLY_MAGIC.to_be_bytes()[..], numbers.as_flattened(), data].concat())
+            socket.write_all(
+                &[&OPTION_REPLY_MAGIC.to_be_bytes()[..], numbers.as_flattened(), data].concat(),
+            )
         };
         match option {
             option::EXPORT_NAME => {
-                socket.write_all(&[&export[..], &[0; 124][..if pads { 124 } else { 0 }]].concat())?;
+                socket
+                    .write_all(&[&export[..], &[0; 124][..if pads { 124 } else { 0 }]].concat())?;
                 return Ok(true);
             }
             option::ABORT => {}
             option::LIST => answer(answer::SERVER, &[0; 4])?,
             option::INFO | option::GO => {
-                let sizes = [BLOCK_BYTES as u32, PREFERRED_REQUEST, MAX_REQUEST].map(u32::to_be_bytes);
+                let sizes =
+                    [BLOCK_BYTES as u32, PREFERRED_REQUEST, MAX_REQUEST].map(u32::to_be_bytes);
                 answer(answer::INFO, &[&[0, 0][..], &export].concat())?;
                 answer(answer::INFO, &[&[0, 3][..], sizes.as_flattened()].concat())?;
             }
@@ -168,13 +173,16 @@ impl Server {
         let Request { offset, durable, .. } = *request;
         let length = u64::from(request.length);
         let (first, blocks) = (offset / BLOCK_BYTES, length / BLOCK_BYTES);
-        let is_sound = (offset | length) % BLOCK_BYTES == 0 && (1..=MAX_REQUEST).contains(&request.length);
+        let is_sound =
+            (offset | length) % BLOCK_BYTES == 0 && (1..=MAX_REQUEST).contains(&request.length);
         let fits = first + blocks <= self.pipeline.unit.status().blocks;
         let extents = self.pipeline.split(first, blocks);
         match request.command {
             command::FLUSH => Ok(vec![Cdb::SynchronizeCache(Extent::default())]),
             command::READ if is_sound && fits => Ok(extents.map(Cdb::Read).collect()),
-            command::WRITE if is_sound && fits => Ok(extents.map(|extent| Cdb::Write { extent, durable }).collect()),
+            command::WRITE if is_sound && fits => {
+                Ok(extents.map(|extent| Cdb::Write { extent, durable }).collect())
+            }
             command::WRITE if is_sound => Err(Errno::NOSPC),
             _ => Err(Errno::INVAL),
         }
@@ -211,7 +219,9 @@ impl Server {
 
     /// Returns whether there was a command to wait for.
     fn finish_one(&mut self) -> Result<bool, Error> {
-        let Some(Done { context: part, data, outcome }) = self.pipeline.finish() else { return Ok(false) };
+        let Some(Done { context: part, data, outcome }) = self.pipeline.finish() else {
+            return Ok(false);
+        };
         let is_read = part.request.command == command::READ;
         if part.is_first {
             self.errno = 0;
@@ -232,7 +242,9 @@ impl Server {
     }
 
     fn reply(&mut self, request: &Request, errno: u32) -> Result<(), Error> {
-        Ok(self.socket.write_all(&Reply { magic: REPLY_MAGIC, errno, handle: request.handle }.to_bytes())?)
+        Ok(self
+            .socket
+            .write_all(&Reply { magic: REPLY_MAGIC, errno, handle: request.handle }.to_bytes())?)
     }
 }
 

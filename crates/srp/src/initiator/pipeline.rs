@@ -60,7 +60,8 @@ impl<T> Pipeline<T> {
     pub fn split(&self, first: u64, blocks: u64) -> impl Iterator<Item = Extent> + use<T> {
         let login = &self.unit.login;
         let listed = listed_segments(login) as u64;
-        let segments = if login.allow_ext_sg { listed.max(login.sg_tablesize.into()) } else { listed };
+        let segments =
+            if login.allow_ext_sg { listed.max(login.sg_tablesize.into()) } else { listed };
         let most = (segments.min(MAX_SEGMENTS) * PAGE / BLOCK_BYTES).min(login.max_sect.into());
         (0..blocks).step_by(most as usize).map(move |done| Extent {
             first: first.wrapping_add(done),
@@ -73,7 +74,8 @@ impl<T> Pipeline<T> {
     }
 
     pub fn has_room_for(&self, cdb: Cdb) -> bool {
-        self.pages_in_use + bytes_of(cdb).div_ceil(PAGE) <= PAGES && (self.started.len() as u64) < PAGES
+        self.pages_in_use + bytes_of(cdb).div_ceil(PAGE) <= PAGES
+            && (self.started.len() as u64) < PAGES
     }
 
     /// There must be room. `fill` gets the pieces of the command's buffer, to put a write's data in.
@@ -85,12 +87,14 @@ impl<T> Pipeline<T> {
     ) -> Result<(), Error> {
         let length = bytes_of(cdb);
         let pages = (0..length.div_ceil(PAGE)).map(|index| {
-            self.region.part((self.next_page + index) % PAGES * PAGE, PAGE.min(length - index * PAGE))
+            self.region
+                .part((self.next_page + index) % PAGES * PAGE, PAGE.min(length - index * PAGE))
         });
         let data: Vec<_> = pages.collect();
         fill(&data)?;
         let mut command = Command { cdb: cdb.to_bytes(), ..Command::default() };
-        *(if let Cdb::Read(_) = cdb { &mut command.data_in } else { &mut command.data_out }) = self.describe(&data);
+        *(if let Cdb::Read(_) = cdb { &mut command.data_in } else { &mut command.data_out }) =
+            self.describe(&data);
         self.next_page = (self.next_page + data.len() as u64) % PAGES;
         self.pages_in_use += data.len() as u64;
         self.started.push_back(Started { context, data, outcome: self.unit.submit(command) });
@@ -98,8 +102,11 @@ impl<T> Pipeline<T> {
     }
 
     fn describe(&self, data: &[Memory]) -> Buffer {
-        let segment =
-            |it: &Memory| Segment { address: it.address(), key: self.region.key, length: it.length() as u32 };
+        let segment = |it: &Memory| Segment {
+            address: it.address(),
+            key: self.region.key,
+            length: it.length() as u32,
+        };
         let mut segments: Vec<_> = data.iter().map(segment).collect();
         let length = segments.iter().map(|segment| segment.length).sum();
         let table = (segments.len() > 1).then(|| {

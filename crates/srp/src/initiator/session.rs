@@ -69,7 +69,8 @@ impl Session {
         let first = Connection::open(&adapter, source, &login)?;
         let (tasks, incoming) = mpsc::channel();
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let unit = Arc::new(Unit { adapter, login, status: first.status.clone().into(), tasks, bell });
+        let unit =
+            Arc::new(Unit { adapter, login, status: first.status.clone().into(), tasks, bell });
         let (first, tasks) = (Some(first), BTreeMap::new());
         Ok((Self { unit: unit.clone(), source, first, incoming, tasks, next_tag: 0 }, unit))
     }
@@ -81,12 +82,16 @@ impl Session {
             let status = match connection {
                 Ok(mut connection) => {
                     let status = connection.status.clone();
-                    *self.unit.status.lock().unwrap_or_else(PoisonError::into_inner) = status.clone();
+                    *self.unit.status.lock().unwrap_or_else(PoisonError::into_inner) =
+                        status.clone();
                     report(Ok(status.clone()));
                     let _ = self.drive(&mut connection);
                     status
                 }
-                Err(error) => return _ = report(Err(error.refusal())),
+                Err(error) => {
+                    report(Err(error.refusal()));
+                    return;
+                }
             };
             if !report(Ok(Status { connected: false, ..status })) {
                 return;
@@ -108,18 +113,26 @@ impl Session {
         let (mut unsent, mut deadline) = (0, None);
         loop {
             self.collect();
-            while let Some((tag, task)) = self.tasks.range(unsent..).next().filter(|_| connection.can_send()) {
+            while let Some((tag, task)) =
+                self.tasks.range(unsent..).next().filter(|_| connection.can_send())
+            {
                 connection.send(&task.command)?;
                 unsent = tag + 1;
             }
-            if !self.tasks.is_empty() && *deadline.get_or_insert_with(|| Instant::now() + COMMAND_TIMEOUT) < Instant::now() {
+            if !self.tasks.is_empty()
+                && *deadline.get_or_insert_with(|| Instant::now() + COMMAND_TIMEOUT)
+                    < Instant::now()
+            {
                 return Err(Error::Silent);
             }
             if connection.wait(Some(self.unit.bell.as_fd()), deadline)? {
                 let _ = rustix::io::read(&self.unit.bell, &mut [0; 8]);
             }
             while let Some((tag, outcome)) = connection.response()? {
-                let task = self.tasks.remove(&tag).ok_or(Error::Protocol("a response has an unknown tag"))?;
+                let task = self
+                    .tasks
+                    .remove(&tag)
+                    .ok_or(Error::Protocol("a response has an unknown tag"))?;
                 let _ = task.outcome.send(outcome.map_err(Error::Sense));
                 deadline = None;
             }

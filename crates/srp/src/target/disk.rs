@@ -52,7 +52,8 @@ impl Disk {
         let failed = |error: io::Error| DiskError::Io(path.into(), error);
         // Opening a named pipe by mistake must not block.
         let access = if read_only { OFlags::RDONLY } else { OFlags::RDWR };
-        let opened = rustix::fs::open(path, access | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+        let opened =
+            rustix::fs::open(path, access | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
         let mut file = File::from(opened.map_err(|errno| failed(errno.into()))?);
         let kind = file.metadata().map_err(failed)?.file_type();
         if !kind.is_file() && !kind.is_block_device() {
@@ -89,7 +90,9 @@ impl Disk {
                 ([&last.to_be_bytes()[..], &block, &[0; 20]].concat(), limit)
             }
             Cdb::Read(extent) => {
-                return self.transfer(extent).map(|(offset, length)| Action::Read { offset, length });
+                return self
+                    .transfer(extent)
+                    .map(|(offset, length)| Action::Read { offset, length });
             }
             Cdb::Write { .. } if self.read_only => return Err(Sense::WRITE_PROTECTED),
             Cdb::Write { extent, durable } => {
@@ -103,7 +106,8 @@ impl Disk {
     }
 
     fn check(&self, extent: Extent) -> Result<(), Sense> {
-        let fits = extent.first < self.blocks && u64::from(extent.blocks) <= self.blocks - extent.first;
+        let fits =
+            extent.first < self.blocks && u64::from(extent.blocks) <= self.blocks - extent.first;
         fits.then_some(()).ok_or(Sense::OUT_OF_RANGE)
     }
 

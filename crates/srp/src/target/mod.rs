@@ -25,7 +25,9 @@ pub use unit::UnitError;
 
 use self::disk::Disk;
 use self::session::Session;
-use crate::iu::{BOTH_FORMATS, Command, LoginReject, LoginRequest, LoginResponse, Rejection, opcode};
+use crate::iu::{
+    BOTH_FORMATS, Command, LoginReject, LoginRequest, LoginResponse, Rejection, opcode,
+};
 use crate::umad::{Received, Umad};
 use crate::verbs::{Adapter, Queue, abort, readable};
 use crate::{Error, Port, discovery};
@@ -62,7 +64,8 @@ impl Target {
     pub fn start(port: &Port, configs: &[TargetConfig]) -> Result<Self, Error> {
         let adapter = Adapter::open(port.reference().device)?;
         let device = lock()?.device(adapter.context)?.clone();
-        let unit = IoUnit::new(configs, device.node_guid, device.vendor_id, std::process::id() as u16)?;
+        let unit =
+            IoUnit::new(configs, device.node_guid, device.vendor_id, std::process::id() as u16)?;
         let disks = configs.iter().zip(&unit.services).map(|(config, service)| {
             let serial = format!("{:016x}{:016x}", service.id_ext, service.ioc_guid.0);
             Disk::open(&config.disk, config.read_only, serial).map(Arc::new)
@@ -84,7 +87,8 @@ impl Target {
     pub fn lines(&self, port: &Port) -> Result<Vec<String>, Error> {
         let (dgid, pkey, service_id) = (port.gid()?, Pkey::DEFAULT, self.unit.service_id);
         let line = |it: &unit::Service| {
-            let target = Identity { id_ext: it.id_ext, ioc_guid: it.ioc_guid, dgid, pkey, service_id };
+            let target =
+                Identity { id_ext: it.id_ext, ioc_guid: it.ioc_guid, dgid, pkey, service_id };
             discovery::plain_line(&target, it.io_class)
         };
         Ok(self.unit.services.iter().map(line).collect())
@@ -93,13 +97,18 @@ impl Target {
     /// Serves until the fabric ends.
     pub fn serve(mut self) -> Result<(), Error> {
         loop {
-            let fds = [self.fabric.as_fd(), self.agent.as_fd(), self.cm.as_fd(), self.adapter.as_fd()];
+            let fds =
+                [self.fabric.as_fd(), self.agent.as_fd(), self.cm.as_fd(), self.adapter.as_fd()];
             let ready = readable(&fds, None)?;
             if ready[0] {
                 return Ok(());
             }
             match self.step(ready[1]) {
-                Err(_) if readable(&[self.fabric.as_fd()], Some(Duration::from_millis(100)))?[0] => return Ok(()),
+                Err(_)
+                    if readable(&[self.fabric.as_fd()], Some(Duration::from_millis(100)))?[0] =>
+                {
+                    return Ok(());
+                }
                 other => other?,
             }
         }
@@ -151,7 +160,8 @@ impl Target {
             let is_same = (it.login.initiator, it.login.target) == (login.initiator, login.target);
             it.thread.is_finished() || is_same && !login.multichannel
         };
-        let stale: Vec<_> = self.sessions.iter().filter(|(_, it)| is_stale(it)).map(|(id, _)| *id).collect();
+        let stale: Vec<_> =
+            self.sessions.iter().filter(|(_, it)| is_stale(it)).map(|(id, _)| *id).collect();
         stale.into_iter().for_each(|id| self.end_session(id));
         if self.sessions.len() >= MAX_SESSIONS {
             return Err(Rejection::NoResources);

@@ -35,10 +35,16 @@ impl Session {
     }
 
     fn step(&mut self) -> Result<(), Error> {
-        let Some(message) = self.queue.receive() else { return self.queue.wait(&[], None).map(drop) };
+        let Some(message) = self.queue.receive() else {
+            return self.queue.wait(&[], None).map(drop);
+        };
         let header = CommandHeader::decode(&message);
-        let mut response =
-            ResponseHeader { opcode: opcode::RESPONSE, credits: 1, tag: header.tag, ..<_>::default() };
+        let mut response = ResponseHeader {
+            opcode: opcode::RESPONSE,
+            credits: 1,
+            tag: header.tag,
+            ..<_>::default()
+        };
         let trailer = match header.opcode {
             opcode::COMMAND => match self.execute(Command::decode(&message), &mut response) {
                 Ok(()) => Vec::new(),
@@ -62,8 +68,13 @@ impl Session {
     }
 
     /// A command that fails is an [`Error::Sense`]. Other errors end the connection.
-    fn execute(&mut self, command: Option<Command>, response: &mut ResponseHeader) -> Result<(), Error> {
-        let Command { lun, cdb, data_out, data_in, .. } = command.ok_or(Error::Sense(Sense::INVALID_UNIT))?;
+    fn execute(
+        &mut self,
+        command: Option<Command>,
+        response: &mut ResponseHeader,
+    ) -> Result<(), Error> {
+        let Command { lun, cdb, data_out, data_in, .. } =
+            command.ok_or(Error::Sense(Sense::INVALID_UNIT))?;
         response.count(&data_out, 0, &data_in, 0);
         let disk = self.disk.clone();
         let (written, read) = match disk.interpret(lun, &cdb).map_err(Error::Sense)? {
@@ -76,7 +87,8 @@ impl Session {
             }
             Action::Read { offset, length } => {
                 let segments = self.segments(&data_in, length)?;
-                let outcome = self.staging.part(0, length.into()).read_from(disk.file.as_fd(), Some(offset));
+                let outcome =
+                    self.staging.part(0, length.into()).read_from(disk.file.as_fd(), Some(offset));
                 outcome.map_err(|_| Error::Sense(Sense::READ_ERROR))?;
                 self.transfer(Opcode::Write, &segments)?;
                 (0, length)
@@ -84,8 +96,11 @@ impl Session {
             Action::Write { offset, length, durable } => {
                 let segments = self.segments(&data_out, length)?;
                 self.transfer(Opcode::Read, &segments)?;
-                let outcome = self.staging.part(0, length.into()).write_to(disk.file.as_fd(), Some(offset));
-                outcome.and_then(|()| if durable { disk.file.sync_data() } else { Ok(()) }).map_err(write_error)?;
+                let outcome =
+                    self.staging.part(0, length.into()).write_to(disk.file.as_fd(), Some(offset));
+                outcome
+                    .and_then(|()| if durable { disk.file.sync_data() } else { Ok(()) })
+                    .map_err(write_error)?;
                 (length, 0)
             }
             Action::Flush => disk.file.sync_data().map(|()| (0, 0)).map_err(write_error)?,
@@ -97,7 +112,9 @@ impl Session {
     /// Where the first `length` bytes of a buffer are.
     fn segments(&mut self, buffer: &Buffer, length: u32) -> Result<Vec<Segment>, Error> {
         let fetched = match buffer.table_to_fetch() {
-            Some(table) if table.length > MAX_TABLE => return Err(Error::Sense(Sense::INVALID_UNIT)),
+            Some(table) if table.length > MAX_TABLE => {
+                return Err(Error::Sense(Sense::INVALID_UNIT));
+            }
             Some(table) => {
                 self.transfer(Opcode::Read, &[table])?;
                 Some(Segment::list(&self.staging.read(0, table.length as usize)))
@@ -133,7 +150,10 @@ fn cover(list: &[Segment], mut length: u32) -> Option<Vec<Segment>> {
         length -= taken;
         match segments.last_mut() {
             _ if taken == 0 => {}
-            Some(last) if last.key == next.key && last.address.checked_add(last.length.into()) == Some(next.address) => {
+            Some(last)
+                if last.key == next.key
+                    && last.address.checked_add(last.length.into()) == Some(next.address) =>
+            {
                 last.length += taken;
             }
             _ => segments.push(Segment { length: taken, ..next }),
@@ -145,16 +165,27 @@ fn cover(list: &[Segment], mut length: u32) -> Option<Vec<Segment>> {
 impl ResponseHeader {
     /// Says by how much the bytes that the command had to move differ from its buffers.
     fn count(&mut self, data_out: &Buffer, written: u32, data_in: &Buffer, read: u32) {
-        (self.out_underflow, self.out_overflow) = (written < data_out.length, written > data_out.length);
+        (self.out_underflow, self.out_overflow) =
+            (written < data_out.length, written > data_out.length);
         (self.in_underflow, self.in_overflow) = (read < data_in.length, read > data_in.length);
-        (self.out_residue, self.in_residue) = (written.abs_diff(data_out.length), read.abs_diff(data_in.length));
+        (self.out_residue, self.in_residue) =
+            (written.abs_diff(data_out.length), read.abs_diff(data_in.length));
     }
 }
 
 #[test]
 fn segments_are_joined_and_cut_to_length() {
     let segment = |address, key, length| Segment { address, key, length };
-    let list = [segment(0, 1, 8), segment(8, 1, 8), segment(16, 2, 8), segment(99, 2, 0), segment(40, 2, 8)];
-    assert_eq!(cover(&list, 26), Some(vec![segment(0, 1, 16), segment(16, 2, 8), segment(40, 2, 2)]));
+    let list = [
+        segment(0, 1, 8),
+        segment(8, 1, 8),
+        segment(16, 2, 8),
+        segment(99, 2, 0),
+        segment(40, 2, 8),
+    ];
+    assert_eq!(
+        cover(&list, 26),
+        Some(vec![segment(0, 1, 16), segment(16, 2, 8), segment(40, 2, 2)])
+    );
     assert_eq!(cover(&list, 33), None);
 }

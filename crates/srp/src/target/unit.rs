@@ -30,7 +30,9 @@ pub enum UnitError {
     NoSlot(usize),
     #[error("target {0}: slot {1} already holds a controller with another ioc-guid")]
     SlotTaken(usize, u8),
-    #[error("target {0}: its io-class or slot differs from that of an earlier one with its ioc-guid")]
+    #[error(
+        "target {0}: its io-class or slot differs from that of an earlier one with its ioc-guid"
+    )]
     Inconsistent(usize),
     #[error("target {0}: an earlier one has the same id-ext and ioc-guid")]
     Duplicate(usize),
@@ -85,13 +87,15 @@ impl IoUnit {
             };
             let known = unit.controllers.iter().find(|(_, it)| it.guid == guid).map(|(at, _)| *at);
             let is_free = |slot: &u8| {
-                !unit.controllers.contains_key(slot) && targets.iter().all(|t| t.slot != Some(*slot))
+                !unit.controllers.contains_key(slot)
+                    && targets.iter().all(|t| t.slot != Some(*slot))
             };
             let slot = known.or(target.slot).or_else(|| (1..=u8::MAX).find(is_free));
             let slot = slot.filter(|slot| *slot != 0).ok_or(UnitError::NoSlot(number))?;
             let new = Controller { guid, io_class, services: Vec::new() };
             let controller = unit.controllers.entry(slot).or_insert(new);
-            let id_ext = target.id_ext.unwrap_or(guid.0.wrapping_add(controller.services.len() as u64));
+            let id_ext =
+                target.id_ext.unwrap_or(guid.0.wrapping_add(controller.services.len() as u64));
             if controller.guid != guid {
                 return Err(UnitError::SlotTaken(number, slot));
             } else if target.io_class.is_some() && controller.io_class != io_class
@@ -146,7 +150,10 @@ impl IoUnit {
                 let wanted = wanted.filter(|it| (1..=ENTRIES_PER_MAD).contains(&it.len()));
                 let entries = wanted.ok_or(Status::INVALID_FIELD)?.iter().flat_map(|id_ext| {
                     let mut entry = ServiceEntry { id: self.service_id, ..<_>::default() };
-                    copy_prefix(&mut entry.name, format!("{SERVICE_PREFIX}{id_ext:016x}").as_bytes());
+                    copy_prefix(
+                        &mut entry.name,
+                        format!("{SERVICE_PREFIX}{id_ext:016x}").as_bytes(),
+                    );
                     entry.to_bytes()
                 });
                 Ok(entries.collect())
@@ -213,7 +220,10 @@ mod tests {
     #[test]
     fn slots_are_present_empty_or_absent() {
         let unit = unit(&[target(1, Some(3)), target(2, None)]).unwrap();
-        assert_eq!(unit.get(attribute::IO_UNIT_INFO, 0).unwrap()[..7], [0, 9, 3, 0, 0x10, 0x1f, 0xff]);
+        assert_eq!(
+            unit.get(attribute::IO_UNIT_INFO, 0).unwrap()[..7],
+            [0, 9, 3, 0, 0x10, 0x1f, 0xff]
+        );
         let profile = |slot| unit.get(attribute::CONTROLLER_PROFILE, slot).map(|bytes| bytes[7]);
         let (empty, invalid) = (Err(dm::status::NO_CONTROLLER), Err(Status::INVALID_FIELD));
         assert_eq!([0, 1, 2, 3, 4].map(profile), [invalid, Ok(2), empty, Ok(1), invalid]);

@@ -99,7 +99,10 @@ pub fn list(args: ListArgs) -> anyhow::Result<ExitCode> {
                 host.target.dgid.to_string(),
             ]
         };
-        output::table(["HOST", "PORT", "STATE", ">BYTES", "MODE", "ID_EXT", "DGID"], hosts.iter().map(row))
+        output::table(
+            ["HOST", "PORT", "STATE", ">BYTES", "MODE", "ID_EXT", "DGID"],
+            hosts.iter().map(row),
+        )
     };
     output::finish(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}")))
 }
@@ -137,7 +140,10 @@ pub fn export(ExportArgs { host, socket }: ExportArgs) -> anyhow::Result<ExitCod
 /// Replaces a socket that a killed export left behind, and nothing else.
 fn listen(path: &Path) -> io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+    if is_socket
+        && UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    {
         fs::remove_file(path)?;
     }
     UnixListener::bind(path)

@@ -137,7 +137,10 @@ impl Args {
             tl_retry_count: self.tl_retry_count,
         };
         let Self { commands, json, .. } = self;
-        Ok((settings, Printer { commands, json, verbose: self.verbose > 0, shown: 0, written: Ok(()) }))
+        Ok((
+            settings,
+            Printer { commands, json, verbose: self.verbose > 0, shown: 0, written: Ok(()) },
+        ))
     }
 }
 

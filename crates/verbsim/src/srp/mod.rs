@@ -80,7 +80,8 @@ struct PortArgs {
 }
 
 fn device_and_port(text: &str) -> Result<(String, u8), &'static str> {
-    let parts = text.split_once(':').and_then(|(name, port)| Some((name.into(), port.parse().ok()?)));
+    let parts =
+        text.split_once(':').and_then(|(name, port)| Some((name.into(), port.parse().ok()?)));
     parts.ok_or("expected a device and a port, such as vsim0:1")
 }
 

@@ -38,7 +38,13 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let Args { disk, id_ext, ioc_guid, read_only, .. } = args;
     let configs = match args.config {
         Some(path) => TargetConfig::load(&path)?,
-        None => vec![TargetConfig { disk: disk.unwrap_or_default(), id_ext, ioc_guid, read_only, ..<_>::default() }],
+        None => vec![TargetConfig {
+            disk: disk.unwrap_or_default(),
+            id_ext,
+            ioc_guid,
+            read_only,
+            ..<_>::default()
+        }],
     };
     let port = args.port.find()?;
     let target = Target::start(&port, &configs)?;

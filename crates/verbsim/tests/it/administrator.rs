@@ -18,8 +18,19 @@ fn saquery_gets_the_same_records_as_from_opensm() {
             eval "saquery $query" | grep -v -e port_num -e resv | tr -d '\n\t' |
                 sed 's/[A-Za-z]*Record [a-z ]*dump/\n&/g' | sort
         done"#;
-    let lids = [("c0de21", 1), ("a1b000", 2), ("a1b010", 3), ("c0de11", 4), ("c0de12", 5), ("c0de31", 6), ("c0de41", 7)];
-    sandbox.write("guid2lid", lids.map(|(guid, lid)| format!("0x0002c90300{guid} {lid} {lid}\n\n")).concat());
+    let lids = [
+        ("c0de21", 1),
+        ("a1b000", 2),
+        ("a1b010", 3),
+        ("c0de11", 4),
+        ("c0de12", 5),
+        ("c0de31", 6),
+        ("c0de41", 7),
+    ];
+    sandbox.write(
+        "guid2lid",
+        lids.map(|(guid, lid)| format!("0x0002c90300{guid} {lid} {lid}\n\n")).concat(),
+    );
     let ours = sandbox.run("--topology net", queries);
     let start = "mkdir node02; cp guid2lid node02; start_opensm node02; subnet_up node02";
     let theirs = sandbox.run("--topology net --sm none", &format!("{HELPERS}\n{start}\n{queries}"));

@@ -105,7 +105,11 @@ fn fio_and_qemu_img_verify_the_export() {
         image data 16; qemu-img convert -n -f raw -O raw data $uri; cmp data a
         qemu-img compare -f raw -F raw data $uri; qemu-io -f raw -c 'write -P 7 100 9m' -c 'read -P 7 100 9m' $uri"
     );
-    run("", &script).success().stdout_has("err= 0").stdout_has("Images are identical").moved(64 << 20);
+    run("", &script)
+        .success()
+        .stdout_has("err= 0")
+        .stdout_has("Images are identical")
+        .moved(64 << 20);
 }
 
 #[test]

@@ -49,7 +49,10 @@ fn connected_targets_are_skipped_unless_all_are_asked_for() {
     outcome.success().stderr_has("target 0000000000000001 (connected)\n");
     let targets: Vec<Value> = outcome.stdout.lines().map(|line| line.parse().unwrap()).collect();
     assert_eq!([&targets[0]["connected"], &targets[1]["connected"]], [true, false]);
-    assert_eq!((&targets[1]["id_ext"], &targets[1]["lid"]), (&"0000000000000002".into(), &3.into()));
+    assert_eq!(
+        (&targets[1]["id_ext"], &targets[1]["lid"]),
+        (&"0000000000000002".into(), &3.into())
+    );
 }
 
 #[test]

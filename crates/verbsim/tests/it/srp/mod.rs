@@ -10,8 +10,10 @@ const HELPERS: &str = concat!(include_str!("../management/helpers.sh"), include_
 
 /// Six targets of one controller, and one of the old class after an empty slot.
 fn many_targets() -> String {
-    let six = (1..=6).map(|n| format!("[[target]]\ndisk = 'disk{n}'\nioc-guid = 'a0'\nid-ext = 'a{n}'\n"));
-    six.collect::<String>() + "[[target]]\ndisk = 'disk7'\nioc-guid = 'b0'\nio-class = 'ff00'\nslot = 3\n"
+    let six = (1..=6)
+        .map(|n| format!("[[target]]\ndisk = 'disk{n}'\nioc-guid = 'a0'\nid-ext = 'a{n}'\n"));
+    six.collect::<String>()
+        + "[[target]]\ndisk = 'disk7'\nioc-guid = 'b0'\nio-class = 'ff00'\nslot = 3\n"
 }
 
 /// Runs a script that has `many.toml`, its images, and the images `a` and `b`.
