@@ -1,14 +1,17 @@
 //! Address handles, and the checks of an address that queue pairs share with them.
 
+use std::net::IpAddr;
+
 use verbsim_ipc::adapter::{Link, PortRef};
 use verbsim_ipc::resource::{Kind, Number, Resource};
 use verbsim_ipc::route::Destination;
+use verbsim_wire::packet::GRH_BYTES;
 use verbsim_wire::{Gid, Lid, Pkey, Qpn};
 
 use crate::arena::Object;
 use crate::engine::Core;
 use crate::error::at_most;
-use crate::{AddressVector, Engine, Error, Id, Pd, Result};
+use crate::{AddressVector, Context, Engine, Error, GlobalRoute, Id, Pd, Result};
 
 pub struct Ah {
     pub(crate) pd: Id<Pd>,
@@ -28,6 +31,22 @@ pub(crate) fn destination(
 ) -> Destination {
     let gid = vector.global.map(|route| route.gid);
     Destination { from, lid: vector.lid, gid, service_level: vector.service_level, pkey, qpn }
+}
+
+/// Gives the route to a header's source, and its destination. RoCE over IPv4 fills only the second
+/// half of a GRH, which is told from IPv6 by its checksum.
+fn reversed(header: &[u8; GRH_BYTES as usize]) -> Option<(GlobalRoute, Gid)> {
+    let ip = &header[20..];
+    let sum: u32 = ip.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+    let route = GlobalRoute { hop_limit: u8::MAX, ..GlobalRoute::default() };
+    if ip[0] == 0x45 && sum.is_multiple_of(0xffff) {
+        let gid = |at: usize| Gid::from(IpAddr::from([ip[at], ip[at + 1], ip[at + 2], ip[at + 3]]));
+        return Some((GlobalRoute { gid: gid(12), traffic_class: ip[1], ..route }, gid(16)));
+    }
+    let first = u32::from_be_bytes(*header.first_chunk()?);
+    let (gid, own) = (Gid(*header[8..].first_chunk()?), Gid(*header.last_chunk()?));
+    let (traffic_class, flow_label) = ((first >> 20) as u8, first & 0xf_ffff);
+    (first >> 28 == 6).then_some((GlobalRoute { gid, traffic_class, flow_label, ..route }, own))
 }
 
 impl Core {
@@ -65,6 +84,26 @@ impl Engine {
         let number = core.fabric.create(device, Resource::Ah { pd: number })?;
         core.pds[pd].users += 1;
         Ok(core.ahs.add(Ah { pd, vector: *vector, number }))
+    }
+
+    /// The route back to the sender of a datagram that came with this routing header.
+    pub fn route_back(
+        &mut self,
+        context: Id<Context>,
+        port: u8,
+        header: &[u8; GRH_BYTES as usize],
+    ) -> Result<GlobalRoute> {
+        let port = self.core.port(self.core.contexts.get(context)?.device, port)?;
+        let (route, own) =
+            reversed(header).ok_or_else(|| Error::Invalid("the GRH is no IP header".into()))?;
+        // A message to a group is answered from the first address of its family.
+        let answers = |gid: Gid| {
+            gid == own || (own.is_multicast() && gid.ip().is_ipv4() == own.ip().is_ipv4())
+        };
+        let index =
+            port.gids.iter().position(|entry| entry.is_some_and(|entry| answers(entry.gid)));
+        let index = index.ok_or_else(|| Error::Invalid(format!("the port has no GID {own}")))?;
+        Ok(GlobalRoute { source_index: index as u8, ..route })
     }
 
     pub fn destroy_ah(&mut self, id: Id<Ah>) -> Result<()> {

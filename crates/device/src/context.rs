@@ -90,6 +90,9 @@ impl Engine {
             }
             self.free_pd(pd)?;
         }
+        for memory in self.core.device_memory.select(|memory| memory.context == id) {
+            self.free_device_memory(memory)?;
+        }
         let context = self.core.contexts.remove(id)?;
         self.core.fabric.destroy(context.device, Kind::Context, context.number);
         Ok(())

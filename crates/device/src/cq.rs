@@ -12,6 +12,7 @@ use crate::arena::Object;
 use crate::engine::Core;
 use crate::error::{at_most, require, unused};
 use crate::events::EventQueue;
+use crate::moderation::Moderation;
 use crate::{Completion, Context, Engine, Error, EventKind, Id, Result, Status, Subject};
 
 pub struct Channel {
@@ -52,6 +53,7 @@ pub struct Cq {
     /// Each with the slot of its queue pair.
     completions: VecDeque<(Completion, u32)>,
     armed: Armed,
+    pub(crate) moderation: Moderation,
     pub(crate) overrun: bool,
 }
 
@@ -100,12 +102,12 @@ impl Core {
         }
         cq.completions.push_back((completion, slot));
         let urgent = completion.solicited || completion.status != Status::Success;
-        if cq.armed >= if urgent { Armed::Solicited } else { Armed::Any } {
+        if cq.armed >= if urgent { Armed::Solicited } else { Armed::Any } && !self.holds_event(id) {
             self.fire(id);
         }
     }
 
-    fn fire(&mut self, id: Id<Cq>) {
+    pub fn fire(&mut self, id: Id<Cq>) {
         let cq = &mut self.cqs[id];
         cq.armed = Armed::No;
         self.agenda.armed_cqs -= 1;
@@ -161,7 +163,16 @@ impl Engine {
             core.channels[channel].users += 1;
         }
         let (init, armed) = (CqInit { entries, ..init }, Armed::No);
-        let cq = Cq { context, number, users: 0, init, completions, armed, overrun: false };
+        let cq = Cq {
+            context,
+            number,
+            users: 0,
+            init,
+            completions,
+            armed,
+            moderation: Moderation::default(),
+            overrun: false,
+        };
         Ok((core.cqs.add(cq), entries))
     }
 

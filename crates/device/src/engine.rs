@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
@@ -22,7 +23,7 @@ use crate::progress::Agenda;
 use crate::raw::Ether;
 use crate::runtime::Helper;
 use crate::wire::Wire;
-use crate::{Ah, Channel, Context, Cq, Error, Id, Pd, Qp, Result, Srq, Xrcd};
+use crate::{Ah, Channel, Context, Cq, DeviceMemory, Error, Id, Pd, Qp, Result, Srq, Xrcd};
 
 /// Its three parts are borrowed at once: a queue pair takes a packet from an inlet, and works on
 /// the core.
@@ -51,6 +52,11 @@ pub(crate) struct Core {
     pub srqs: Arena<Srq>,
     pub ahs: Arena<Ah>,
     pub xrcds: Arena<Xrcd>,
+    pub device_memory: Arena<DeviceMemory>,
+    /// The cookies of XRC targets' further openings.
+    pub openings: Vec<(Id<Qp>, u64)>,
+    /// The queues whose event moderation is holding back, and until when.
+    pub held_events: Vec<(Id<Cq>, Instant)>,
     pub keys: Keys,
     pub ether: Ether,
     /// Queue pairs by device and number.
@@ -93,6 +99,9 @@ impl Engine {
             srqs: Arena::default(),
             ahs: Arena::default(),
             xrcds: Arena::default(),
+            openings: Vec::new(),
+            held_events: Vec::new(),
+            device_memory: Arena::default(),
             ether: Ether::default(),
             qpns: FxHashMap::default(),
         };

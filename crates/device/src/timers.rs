@@ -54,6 +54,10 @@ impl Qp {
 impl Engine {
     /// Gives the time by which it should be called again, if any timer is running.
     pub(crate) fn tick(&mut self) -> Option<Instant> {
+        self.tick_qps().into_iter().chain(self.core.release_events()).min()
+    }
+
+    fn tick_qps(&mut self) -> Option<Instant> {
         let waiting = self.core.agenda.count(List::Timed) as u32;
         if waiting == 0 {
             return None;

@@ -8,7 +8,7 @@ use verbsim_wire::Qpn;
 use crate::arena::Object;
 use crate::engine::Core;
 use crate::error::unused;
-use crate::{Context, Engine, Error, Id, Qp, Result, Srq};
+use crate::{Context, Engine, Error, Id, Qp, Result, Srq, Subject};
 
 /// One opening of a domain. Openings with the same `domain` are the same domain.
 pub struct Xrcd {
@@ -80,8 +80,8 @@ impl Engine {
         self.core.xrcds.remove(id).map(drop)
     }
 
-    /// Opens a target queue pair once more. It lasts until each opening is destroyed.
-    pub fn open_qp(&mut self, xrcd: Id<Xrcd>, qpn: Qpn) -> Result<Id<Qp>> {
+    /// Opens a target queue pair once more. It lasts until each opening is closed.
+    pub fn open_qp(&mut self, xrcd: Id<Xrcd>, qpn: Qpn, cookie: u64) -> Result<Id<Qp>> {
         let core = &self.core;
         let Xrcd { context, domain, .. } = *core.xrcds.get(xrcd)?;
         let found = core.qpns.get(&(core.contexts[context].device, qpn)).copied();
@@ -92,6 +92,19 @@ impl Engine {
             Error::Invalid(format!("this process has no target queue pair {qpn} in the XRC domain"))
         })?;
         self.qps[id].openings += 1;
+        self.core.openings.push((id, cookie));
         Ok(id)
+    }
+
+    /// Ends one opening of a queue pair, and with the last destroys it.
+    pub fn close_qp(&mut self, id: Id<Qp>, cookie: u64) -> Result<()> {
+        let (binding, openings) = (&mut self.qps.get_mut(id)?.binding, &mut self.core.openings);
+        if binding.cookie != cookie {
+            openings.retain(|&opening| opening != (id, cookie));
+        } else if let Some(heir) = openings.iter().position(|&(qp, _)| qp == id) {
+            binding.cookie = openings.swap_remove(heir).1;
+            self.core.withdraw(binding.context, Subject::Qp(cookie));
+        }
+        self.destroy_qp(id)
     }
 }

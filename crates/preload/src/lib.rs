@@ -21,3 +21,4 @@ mod srp;
 mod trampoline;
 mod ucma;
 mod umad;
+mod verbs;

@@ -11,3 +11,4 @@ mod confinement;
 mod recipes;
 mod administrator;
 mod srp;
+mod verbs;

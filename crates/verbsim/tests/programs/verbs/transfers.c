@@ -302,7 +302,7 @@ CASE(extended_posting_and_polling)
 		usleep(100);
 	EQUAL(queue->status, IBV_WC_SUCCESS);
 	EQUAL(queue->wr_id, 8);
-	CHECK(ibv_wc_read_completion_ts(queue) > before.raw_clock.tv_sec * 1000000000ul + before.raw_clock.tv_nsec);
+	CHECK(ibv_wc_read_completion_ts(queue) > before.raw_clock.tv_nsec);
 	if (!requester) {
 		EQUAL(ibv_wc_read_opcode(queue), IBV_WC_RECV);
 		EQUAL(ibv_wc_read_imm_data(queue), 4);

@@ -1,0 +1,97 @@
+//! Open devices, and the tables through which the inline functions of `verbs.h` call us.
+
+use std::ffi::c_int;
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use verbsim_abi::verbs::*;
+use verbsim_device::{self as engine, Id, lock};
+use verbsim_ipc::adapter::DeviceInfo;
+
+use super::device::Device;
+use super::object::{Handle, Padded, Wrapped, entry, zeroed};
+use super::outcome::{Error, made, minus_one};
+use super::{cq, cq_ex, device_memory, domain, memory, post, qp, query, srq};
+
+pub struct Context {
+    pub id: Id<engine::Context>,
+    pub info: &'static DeviceInfo,
+    pub events: OwnedFd,
+    /// Stands in for the device file, which programs may duplicate or examine.
+    _commands: File,
+}
+
+impl Wrapped for Context {
+    type C = Padded<verbs_context>;
+    const NAME: &'static str = "device context";
+    const OFFSET: usize = offset_of!(Padded<verbs_context>, inner.context);
+}
+
+/// `verbs.h` answers EOPNOTSUPP for an entry that is null.
+fn operations() -> verbs_context {
+    let mut table = verbs_context {
+        sz: size_of::<verbs_context>(),
+        query_port: entry!(query::port),
+        query_device_ex: entry!(query::device_ex),
+        query_rt_values: entry!(query::clock),
+        advise_mr: entry!(memory::advise),
+        alloc_dm: entry!(device_memory::allocate),
+        free_dm: entry!(device_memory::free),
+        reg_dm_mr: entry!(device_memory::register),
+        alloc_td: entry!(domain::allocate_thread_domain),
+        dealloc_td: entry!(domain::free_thread_domain),
+        alloc_parent_domain: entry!(domain::allocate_parent),
+        open_xrcd: entry!(domain::open_xrcd),
+        close_xrcd: entry!(domain::close_xrcd),
+        create_cq_ex: entry!(cq_ex::create),
+        modify_cq: entry!(cq::modify),
+        create_srq_ex: entry!(srq::create_ex),
+        get_srq_num: entry!(srq::number),
+        create_qp_ex: entry!(qp::create_ex),
+        open_qp: entry!(qp::open),
+        ..zeroed()
+    };
+    table.context.ops = ibv_context_ops {
+        _compat_query_device: entry!(query::ibv_query_device),
+        _compat_query_port: entry!(query::ibv_query_port),
+        alloc_mw: entry!(memory::allocate_window),
+        dealloc_mw: entry!(memory::free_window),
+        bind_mw: entry!(post::bind_window),
+        poll_cq: entry!(cq::poll),
+        req_notify_cq: entry!(cq::arm),
+        post_send: entry!(post::send),
+        post_recv: entry!(post::receive),
+        post_srq_recv: entry!(post::shared_receive),
+        ..zeroed()
+    };
+    table
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_open_device(device: Handle<Device>) -> Handle<Context> {
+    made("ibv_open_device", || {
+        let info = &device.get()?.0;
+        let commands = File::open("/dev/null")
+            .map_err(|cause| Error::System { doing: "cannot open /dev/null", cause })?;
+        let (id, events) = lock()?.open_device(info.index)?;
+        let mut table = operations();
+        table.context = ibv_context {
+            device: device.to_c(),
+            cmd_fd: commands.as_raw_fd(),
+            async_fd: events.as_raw_fd(),
+            num_comp_vectors: info.limits.completion_vectors as c_int,
+            // `__VERBS_ABI_IS_EXTENDED`
+            abi_compat: usize::MAX as _,
+            ..table.context
+        };
+        Ok(Handle::new(Padded::new(table), Context { id, info, events, _commands: commands }))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_close_device(context: Handle<Context>) -> c_int {
+    minus_one("ibv_close_device", || {
+        context.destroy(|context| lock()?.close_device(context.id)).map(|()| 0)
+    })
+}

@@ -1,0 +1,83 @@
+//! Memory on the adapter.
+
+use std::ffi::{c_int, c_void};
+use std::{ptr, slice};
+
+use verbsim_abi::verbs::*;
+use verbsim_device::{self as engine, Id, lock};
+
+use super::context::Context;
+use super::domain::Pd;
+use super::memory::{self, Region};
+use super::object::{Handle, entry, items, wraps};
+use super::outcome::{invalid, made, only, status};
+
+pub struct DeviceMemory(Id<engine::DeviceMemory>);
+
+wraps!(DeviceMemory: ibv_dm, "device memory");
+
+pub extern "C" fn allocate(
+    context: Handle<Context>,
+    attr: &ibv_alloc_dm_attr,
+) -> Handle<DeviceMemory> {
+    made("ibv_alloc_dm", || {
+        only("comp_mask", attr.comp_mask, 0)?;
+        let (id, number) = lock()?.allocate_device_memory(context.get()?.id, attr.length as u64)?;
+        let c = ibv_dm {
+            context: context.to_c(),
+            memcpy_to_dm: entry!(write),
+            memcpy_from_dm: entry!(read),
+            comp_mask: IBV_DM_MASK_HANDLE,
+            handle: number.0,
+        };
+        Ok(Handle::new(c, DeviceMemory(id)))
+    })
+}
+
+pub extern "C" fn free(memory: Handle<DeviceMemory>) -> c_int {
+    status("ibv_free_dm", || memory.destroy(|memory| lock()?.free_device_memory(memory.0)))
+}
+
+pub extern "C" fn register(
+    pd: Handle<Pd>,
+    memory: Handle<DeviceMemory>,
+    offset: u64,
+    length: usize,
+    flags: u32,
+) -> Handle<Region> {
+    made("ibv_reg_dm_mr", || {
+        let (id, range) = (memory.get()?.0, (offset, length as u64));
+        let key =
+            lock()?.register_device_memory(pd.get()?.id, id, range, memory::access(flags)?)?;
+        memory::region(pd, ptr::null_mut(), length, key)
+    })
+}
+
+unsafe extern "C" fn write(
+    memory: Handle<DeviceMemory>,
+    offset: u64,
+    from: *const c_void,
+    length: usize,
+) -> c_int {
+    status("ibv_memcpy_to_dm", || {
+        // SAFETY: the caller has `length` bytes at `from`.
+        let bytes = unsafe { items(from.cast(), length)? };
+        lock()?.write_device_memory(memory.get()?.0, offset, bytes)
+    })
+}
+
+unsafe extern "C" fn read(
+    to: *mut c_void,
+    memory: Handle<DeviceMemory>,
+    offset: u64,
+    length: usize,
+) -> c_int {
+    status("ibv_memcpy_from_dm", || {
+        if to.is_null() || length > isize::MAX as usize {
+            return Err(invalid("the buffer is null, or its length is negative"));
+        }
+        // SAFETY: the caller has room for `length` bytes at `to`.
+        let bytes = unsafe { slice::from_raw_parts_mut(to.cast(), length) };
+        lock()?.read_device_memory(memory.get()?.0, offset, bytes)
+    })
+}

@@ -1,0 +1,146 @@
+//! Completion channels, and waiting for completion events and asynchronous ones.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::thread;
+use std::time::Duration;
+
+use verbsim_abi::verbs::*;
+use verbsim_device::{self as engine, Id, Subject, lock};
+
+use super::context::Context;
+use super::cq::Cq;
+use super::object::{Handle, field, wraps, zeroed};
+use super::outcome::{Result, fail, made, status};
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::hook;
+use crate::hook::{Call, Step};
+
+pub struct Channel {
+    pub id: Id<engine::Channel>,
+    fd: OwnedFd,
+}
+
+wraps!(Channel: ibv_comp_channel, "completion channel");
+
+/// The events of an object that the program has taken and not acknowledged. The object outlives
+/// them, so that the pointer in an event is always valid.
+#[derive(Default)]
+pub struct Unacknowledged(AtomicI64);
+
+impl Unacknowledged {
+    fn add(&self, count: i64) {
+        self.0.fetch_add(count, AcqRel);
+    }
+
+    /// As libibverbs does, this waits for ever for an acknowledgement that never comes.
+    pub fn wait(&self) {
+        while self.0.load(Acquire) > 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_comp_channel(context: Handle<Context>) -> Handle<Channel> {
+    made("ibv_create_comp_channel", || {
+        let (id, fd) = lock()?.create_channel()?;
+        let c = ibv_comp_channel { context: context.to_c(), fd: fd.as_raw_fd(), refcnt: 0 };
+        Ok(Handle::new(c, Channel { id, fd }))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_destroy_comp_channel(channel: Handle<Channel>) -> c_int {
+    status("ibv_destroy_comp_channel", || channel.destroy(|ours| lock()?.destroy_channel(ours.id)))
+}
+
+/// Reads `fd` until `take` finds an event.
+fn wait(call: &Call, fd: &OwnedFd, take: impl FnOnce() -> Result<bool>) -> Result<Step> {
+    Ok(match call.waited() {
+        Some(Err(errno)) => Step::Fail(errno),
+        Some(Ok([])) => Step::Fail(libc::EIO),
+        Some(Ok(_)) if take()? => Step::Return(0),
+        _ => Step::Read(fd.as_raw_fd(), size_of::<u64>()),
+    })
+}
+
+hook!(ibv_get_cq_event => |call| {
+    cq_event(call).unwrap_or_else(|error| Step::Fail(fail("ibv_get_cq_event", error)))
+});
+
+fn cq_event(call: &Call) -> Result<Step> {
+    let channel = Handle::<Channel>::from_c::<()>(call.arg(0)).get()?;
+    wait(call, &channel.fd, || {
+        // While this is held, the queue cannot be destroyed.
+        let mut engine = lock()?;
+        let Some(cookie) = engine.take_cq_event(channel.id)? else { return Ok(false) };
+        let handle = Handle::<Cq>::from_c(cookie as *mut ());
+        let cq = handle.get()?;
+        cq.events.add(1);
+        let cq_context = field!(cq.cq_context);
+        // SAFETY: the caller passes a place for each result.
+        unsafe {
+            call.arg::<*mut Handle<Cq>>(1).write(handle);
+            call.arg::<*mut *mut c_void>(2).write(cq_context);
+        }
+        Ok(true)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_ack_cq_events(cq: Handle<Cq>, count: u32) {
+    if let Some(cq) = cq.optional() {
+        cq.events.add(-i64::from(count));
+    }
+}
+
+hook!(ibv_get_async_event => |call| {
+    async_event(call).unwrap_or_else(|error| Step::Fail(fail("ibv_get_async_event", error)))
+});
+
+fn async_event(call: &Call) -> Result<Step> {
+    let context = Handle::<Context>::from_c::<()>(call.arg(0)).get()?;
+    wait(call, &context.events, || {
+        let mut engine = lock()?;
+        let Some(taken) = engine.take_async_event(context.id)? else { return Ok(false) };
+        let mut event = ibv_async_event { event_type: taken.kind as u32, ..zeroed() };
+        match taken.subject {
+            Subject::Cq(cookie) | Subject::Qp(cookie) | Subject::Srq(cookie) => {
+                event.element.qp = cookie as _;
+            }
+            Subject::Port(port) => event.element.port_num = port.into(),
+            Subject::Device => {}
+        }
+        count(&event, 1);
+        // SAFETY: the caller passes a place for the event.
+        unsafe { call.arg::<*mut ibv_async_event>(1).write(event) };
+        Ok(true)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
+    count(event, -1);
+}
+
+fn count(event: &ibv_async_event, change: i64) {
+    // SAFETY: the union was zeroed before it was filled, and its type says which pointer it holds.
+    let element = unsafe { event.element.qp };
+    let events = match event.event_type {
+        IBV_EVENT_CQ_ERR => Handle::<Cq>::from_c(element).optional().map(|cq| &cq.events),
+        IBV_EVENT_SRQ_ERR | IBV_EVENT_SRQ_LIMIT_REACHED => {
+            Handle::<Srq>::from_c(element).optional().map(|srq| &srq.events)
+        }
+        IBV_EVENT_QP_FATAL..=IBV_EVENT_PATH_MIG_ERR | IBV_EVENT_QP_LAST_WQE_REACHED => {
+            Handle::<Qp>::from_c(element).optional().map(|qp| &qp.events)
+        }
+        _ => None,
+    };
+    if let Some(events) = events {
+        events.add(change);
+    }
+}

@@ -1,0 +1,62 @@
+//! The three ways in which a verb reports failure. Each also sets errno.
+
+use std::ffi::c_int;
+
+pub use verbsim_device::{Error, Result};
+
+use super::object::{Handle, Wrapped};
+use crate::barrier::{catch, guard, set_errno};
+
+/// Every failure of a verb passes through here. Gives the errno.
+#[cold]
+pub fn fail(_verb: &'static str, error: Error) -> c_int {
+    let errno = error.errno();
+    set_errno(errno);
+    errno
+}
+
+pub fn attempt<T>(
+    verb: &'static str,
+    body: impl FnOnce() -> Result<T>,
+) -> std::result::Result<T, c_int> {
+    guard(Err(libc::EIO), || body().map_err(|error| fail(verb, error)))
+}
+
+/// Returns 0 or an errno.
+pub fn status(verb: &'static str, body: impl FnOnce() -> Result<()>) -> c_int {
+    attempt(verb, body).err().unwrap_or(0)
+}
+
+/// [`status`] for the data path, which reaches no cancellation point.
+#[inline(always)]
+pub fn quick_status(verb: &'static str, body: impl FnOnce() -> Result<()>) -> c_int {
+    catch(libc::EIO, || body().map_or_else(|error| fail(verb, error), |()| 0))
+}
+
+/// Returns a number or -1.
+pub fn minus_one(verb: &'static str, body: impl FnOnce() -> Result<c_int>) -> c_int {
+    attempt(verb, body).unwrap_or(-1)
+}
+
+/// Returns an object or null.
+pub fn made<T: Wrapped>(verb: &'static str, body: impl FnOnce() -> Result<Handle<T>>) -> Handle<T> {
+    attempt(verb, body).unwrap_or(Handle::NULL)
+}
+
+#[cold]
+pub fn invalid(cause: impl Into<String>) -> Error {
+    Error::Invalid(cause.into())
+}
+
+/// Refuses a mask that has bits beyond `known`.
+pub fn only(name: &str, mask: impl Into<u64>, known: u32) -> Result<()> {
+    match mask.into() & !u64::from(known) {
+        0 => Ok(()),
+        unknown => Err(invalid(format!("{name} has the unknown bits {unknown:#x}"))),
+    }
+}
+
+/// Refuses a mask that asks for `what`, which is all beyond `supported`.
+pub fn supported(what: &'static str, mask: impl Into<u64>, supported: u32) -> Result<()> {
+    if mask.into() & !u64::from(supported) == 0 { Ok(()) } else { Err(Error::Unsupported(what)) }
+}

@@ -1,0 +1,176 @@
+//! Posting lists of work requests.
+
+use std::ffi::c_int;
+
+use verbsim_abi::verbs::*;
+use verbsim_device::{Access, Bind, Detail, Engine, Opcode, SendFlags, SendRequest, Sge, lock};
+use verbsim_wire::{QpType, Qpn, Rkey};
+
+use super::address::Ah;
+use super::memory::{Region, Window};
+use super::object::{Handle, field, items};
+use super::outcome::{Result, invalid, quick_status};
+use super::qp::Qp;
+use super::srq::Srq;
+
+const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
+
+pub fn datagram(ah: Handle<Ah>, qpn: u32, qkey: u32) -> Result<Detail> {
+    Ok(Detail::Datagram { handle: ah.get()?.0.to_bits(), qpn: Qpn(qpn & 0xff_ffff), qkey })
+}
+
+/// Type 1 windows are bound by `ibv_bind_mw`, and type 2 by a work request.
+pub fn bind(
+    window: Handle<Window>,
+    kind: ibv_mw_type,
+    rkey: u32,
+    info: &ibv_mw_bind_info,
+) -> Result<Detail> {
+    let window = window.get()?;
+    if field!(window.type_) != kind {
+        return Err(invalid(format!("only a window of type {kind} is bound in this way")));
+    }
+    let region = Handle::<Region>::from_c(info.mr).optional();
+    Ok(Detail::Bind(Bind {
+        window: Rkey(field!(window.rkey)),
+        rkey: Rkey(rkey),
+        region: region.map_or(0, |region| field!(region.lkey)),
+        access: Access::from_bits_truncate(info.mw_access_flags),
+        address: info.addr,
+        length: info.length,
+    }))
+}
+
+#[inline]
+fn request(wr: &ibv_send_wr, kind: QpType) -> Result<SendRequest> {
+    let Some(opcode) = Opcode::from_code(wr.opcode) else {
+        return Err(invalid(format!("this device has no opcode {}", wr.opcode)));
+    };
+    // SAFETY: the unions hold integers and raw pointers, and the opcode says which are meant.
+    unsafe {
+        let detail = match opcode {
+            _ if !opcode.suits(kind) => Detail::None,
+            _ if kind == QpType::Ud => {
+                datagram(Handle::from_c(wr.wr.ud.ah), wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey)?
+            }
+            Opcode::Write | Opcode::WriteImmediate | Opcode::Read => {
+                Detail::Remote { address: wr.wr.rdma.remote_addr, rkey: Rkey(wr.wr.rdma.rkey) }
+            }
+            Opcode::CompareSwap | Opcode::FetchAdd => Detail::Atomic {
+                address: wr.wr.atomic.remote_addr,
+                rkey: Rkey(wr.wr.atomic.rkey),
+                compare_add: wr.wr.atomic.compare_add,
+                swap: wr.wr.atomic.swap,
+            },
+            Opcode::BindWindow => {
+                let asked = &wr.__bindgen_anon_2.bind_mw;
+                bind(Handle::from_c(asked.mw), IBV_MW_TYPE_2, asked.rkey, &asked.bind_info)?
+            }
+            _ => Detail::None,
+        };
+        Ok(SendRequest {
+            id: wr.wr_id,
+            opcode,
+            flags: SendFlags::from_bits_truncate(wr.send_flags),
+            immediate: wr.__bindgen_anon_1.imm_data,
+            srq: if kind == QpType::XrcInitiator { wr.qp_type.xrc.remote_srqn } else { 0 },
+            detail,
+        })
+    }
+}
+
+/// Runs `post`, which moves a cursor along a list. If it fails, tells the program where.
+#[inline(always)]
+fn along<T>(
+    verb: &'static str,
+    mut cursor: *const T,
+    bad: Option<&mut *const T>,
+    post: impl FnOnce(&mut *const T) -> Result<()>,
+) -> c_int {
+    let status = quick_status(verb, || post(&mut cursor));
+    if let Some(bad) = bad.filter(|_| status != 0) {
+        *bad = cursor;
+    }
+    status
+}
+
+pub unsafe extern "C" fn send(
+    qp: Handle<Qp>,
+    first: *const ibv_send_wr,
+    bad: Option<&mut *const ibv_send_wr>,
+) -> c_int {
+    along("ibv_post_send", first, bad, |cursor| {
+        let (qp, mut engine) = (qp.get()?, lock()?);
+        let mut poster = engine.poster(qp.id)?;
+        // SAFETY: the caller's list ends with a null pointer.
+        while let Some(wr) = unsafe { cursor.as_ref() } {
+            let request = request(wr, qp.kind)?;
+            let count = if request.opcode.is_local() { 0 } else { wr.num_sge as usize };
+            // SAFETY: a request has as many entries as it says.
+            poster.push(&request, unsafe { items(wr.sg_list.cast(), count)? })?;
+            *cursor = wr.next;
+        }
+        Ok(())
+    })
+}
+
+#[inline(always)]
+unsafe fn receives(
+    cursor: &mut *const ibv_recv_wr,
+    post: impl Fn(&mut Engine, u64, &[Sge]) -> Result<()>,
+) -> Result<()> {
+    let mut engine = lock()?;
+    // SAFETY: the caller's list ends with a null pointer.
+    while let Some(wr) = unsafe { cursor.as_ref() } {
+        // SAFETY: a request has as many entries as it says.
+        post(&mut engine, wr.wr_id, unsafe { items(wr.sg_list.cast(), wr.num_sge as usize)? })?;
+        *cursor = wr.next;
+    }
+    Ok(())
+}
+
+pub unsafe extern "C" fn receive(
+    qp: Handle<Qp>,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> c_int {
+    along("ibv_post_recv", first, bad, |cursor| {
+        let qp = qp.get()?.id;
+        // SAFETY: the list is the caller's.
+        unsafe { receives(cursor, |engine, id, list| engine.post_receive(qp, id, list)) }
+    })
+}
+
+pub unsafe extern "C" fn shared_receive(
+    srq: Handle<Srq>,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> c_int {
+    along("ibv_post_srq_recv", first, bad, |cursor| {
+        let srq = srq.get()?.id;
+        // SAFETY: the list is the caller's.
+        unsafe { receives(cursor, |engine, id, list| engine.post_srq_receive(srq, id, list)) }
+    })
+}
+
+pub extern "C" fn bind_window(
+    qp: Handle<Qp>,
+    handle: Handle<Window>,
+    asked: &ibv_mw_bind,
+) -> c_int {
+    quick_status("ibv_bind_mw", || {
+        let window = handle.get()?;
+        let old = field!(window.rkey);
+        let rkey = old & !0xff | old.wrapping_add(1) & 0xff;
+        let request = SendRequest {
+            id: asked.wr_id,
+            opcode: Opcode::BindWindow,
+            flags: SendFlags::from_bits_truncate(asked.send_flags),
+            detail: bind(handle, IBV_MW_TYPE_1, rkey, &asked.bind_info)?,
+            ..SendRequest::default()
+        };
+        lock()?.post_send(qp.get()?.id, &request, &[])?;
+        field!(window.rkey = rkey);
+        Ok(())
+    })
+}
