@@ -10,6 +10,7 @@ use verbsim_transport::MemoryError;
 
 use crate::arena::{Arena, Object};
 use crate::error::at_most;
+use crate::sharing::SharedPages;
 use crate::{Access, Id, Memory, Pd, Qp, Result, Sge, WindowType};
 
 /// A memory region or a memory window.
@@ -61,6 +62,7 @@ pub(crate) struct Keys {
     tags: Vec<u8>,
     /// Keeps one process's keys from being valid in the next, as they would not be on hardware.
     salt: u32,
+    pub shared: Option<SharedPages>,
 }
 
 impl Deref for Keys {
@@ -79,7 +81,7 @@ impl DerefMut for Keys {
 
 impl Keys {
     pub fn new(process: ProcessId) -> Self {
-        Self { arena: Arena::default(), tags: Vec::new(), salt: (process.0 % 31 + 1) << 26 }
+        Self { arena: Arena::default(), tags: Vec::new(), salt: (process.0 % 31 + 1) << 26, shared: None }
     }
 
     /// The name and the value of the next key.

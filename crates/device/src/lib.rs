@@ -25,6 +25,7 @@ mod raw;
 mod region;
 mod reregister;
 mod runtime;
+mod sharing;
 mod srq;
 mod timers;
 mod window;

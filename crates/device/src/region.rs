@@ -1,5 +1,6 @@
 //! Memory regions.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use verbsim_ipc::resource::{Kind, Resource};
@@ -8,11 +9,13 @@ use verbsim_wire::{Lkey, Rkey};
 use crate::engine::Core;
 use crate::error::{at_most, require, unused};
 use crate::keys::Role;
+use crate::sharing::SharedPages;
 use crate::{Access, Engine, Error, Id, Key, Memory, Pd, Result};
 
 impl Core {
     /// Lets peers copy to and from a region directly.
-    pub fn publish_key(&self, id: Id<Key>) {
+    pub fn publish_key(&mut self, id: Id<Key>) {
+        let shared = self.share(id);
         let key = &self.keys[id];
         let Some(memory) = key.memory.as_ref().filter(|_| key.access.intersects(Access::REMOTE))
         else {
@@ -24,7 +27,23 @@ impl Core {
         record.iova.store(key.iova, Relaxed);
         record.length.store(memory.length(), Relaxed);
         record.address.store(memory.address(), Relaxed);
+        record.shared_start.store(shared.start, Relaxed);
+        record.shared_end.store(shared.end, Relaxed);
         record.key.store(key.value, Release);
+    }
+
+    /// Gives the addresses of a region that peers may map. An on-demand region has none, because it
+    /// follows the program's mappings as they change.
+    fn share(&mut self, id: Id<Key>) -> Range<u64> {
+        let Key { value, access, ref memory, .. } = self.keys[id];
+        let wanted = access.intersects(Access::REMOTE) && !access.contains(Access::ON_DEMAND);
+        let Some(memory) = memory.clone().filter(|_| wanted && self.me.share_pages) else {
+            return 0..0;
+        };
+        if self.keys.shared.is_none() {
+            self.keys.shared = SharedPages::new(self.table);
+        }
+        self.keys.shared.as_mut().map_or(0..0, |pages| pages.share(value, &memory))
     }
 
     /// Checks a registration, and makes its pages present.
@@ -78,12 +97,15 @@ impl Engine {
             return Err(Error::Invalid("the key is a window's".into()));
         };
         unused("memory region", windows, "bound windows")?;
-        self.core.table.key(value).key.store(0, Relaxed);
+        let published = self.core.table.key(value).key.swap(0, Relaxed);
         if !self.await_copies(|key, _| key == value) {
-            self.core.publish_key(id);
+            self.core.table.key(value).key.store(published, Release);
             return Err(Error::Busy(
                 "a peer was stopped while it copied to or from the region".into(),
             ));
+        }
+        if let Some(pages) = &mut self.core.keys.shared {
+            pages.unshare(value);
         }
         Ok(())
     }

@@ -77,6 +77,7 @@ pub struct Attached {
     pub node: String,
     pub devices: Vec<DeviceInfo>,
     pub wiring: Wiring,
+    pub share_pages: bool,
 }
 
 /// A request that the fabric turned down.

@@ -61,6 +61,10 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub profile: Option<Profile>,
 
+    /// Let peers map registered memory: faster, with hazards that the manual lists
+    #[arg(long)]
+    pub share_pages: bool,
+
     /// Join the Ethernet switch to this TAP device, which must exist
     #[arg(long, value_name = "NAME")]
     pub tap: Option<String>,

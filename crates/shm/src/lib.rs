@@ -10,6 +10,7 @@ mod file;
 mod guard;
 mod mapping;
 mod memory;
+pub mod pages;
 mod presence;
 pub mod process;
 pub mod remote;

@@ -153,11 +153,11 @@ impl Memory {
         let (access, size) = (ProtFlags::READ | ProtFlags::WRITE, length.max(1));
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE)? };
-        Ok(Self::owning(Pages { address: base as usize, length: size }, 0, length as u64))
+        Ok(Self { length: length as u64, ..Self::owning(Pages { address: base as usize, length: size }) })
     }
 
-    pub(crate) fn owning(pages: Pages, offset: u64, length: u64) -> Self {
-        Self { address: pages.address as u64 + offset, length, _pages: Some(Arc::new(pages)) }
+    pub(crate) fn owning(pages: Pages) -> Self {
+        Self { address: pages.address as u64, length: pages.length as u64, _pages: Some(Arc::new(pages)) }
     }
 
     /// A range of the program's. It need not be mapped, now or later.

@@ -12,6 +12,8 @@ pub struct Presence {
     thread: AtomicU32,
     secret_address: AtomicU64,
     secret: AtomicU64,
+    pages_descriptor: AtomicU32,
+    pages_inode: AtomicU64,
 }
 
 /// `struct robust_list_head`, followed by its one entry.
@@ -55,6 +57,16 @@ impl Presence {
     #[inline]
     pub fn thread(&self) -> Option<u32> {
         Some(self.thread.load(Acquire) & THREAD_MASK).filter(|&thread| thread != 0)
+    }
+
+    /// Names the file of the pages that the process shares.
+    pub fn offer_pages(&self, (descriptor, inode): (u32, u64)) {
+        self.pages_descriptor.store(descriptor, Relaxed);
+        self.pages_inode.store(inode, Relaxed);
+    }
+
+    pub fn pages(&self) -> (u32, u64) {
+        (self.pages_descriptor.load(Relaxed), self.pages_inode.load(Relaxed))
     }
 
     /// An address in the process's private memory, and the value there.

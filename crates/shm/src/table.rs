@@ -219,15 +219,16 @@ pub struct QpRecord {
     pub live: LiveQp,
 }
 
-/// The part of a [`QpRecord`] that changes with each message, on a cache line of its own.
+/// The part of a [`QpRecord`] that changes with each message, on a cache line for each direction.
 #[repr(C, align(64))]
 pub struct LiveQp {
     pub sq_psn: AtomicU32,
-    /// The next PSN expected. A peer that copies directly advances it on the owner's behalf.
-    pub rq_psn: AtomicU32,
     /// The send requests that completed well, and their payload.
     pub messages: Tally,
     pub bytes: Tally,
+    _rest_of_line: [AtomicU64; 5],
+    /// The next PSN expected. A peer that copies directly advances it on the owner's behalf.
+    pub rq_psn: AtomicU32,
 }
 
 /// A key is six bits that tell processes apart, an index, and a byte that changes with each use.
@@ -247,4 +248,7 @@ pub struct KeyRecord {
     pub length: AtomicU64,
     /// Where `iova` lies in the owner's address space.
     pub address: AtomicU64,
+    /// The owner's addresses that peers may map, if any.
+    pub shared_start: AtomicU64,
+    pub shared_end: AtomicU64,
 }

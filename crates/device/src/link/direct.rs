@@ -2,23 +2,29 @@
 //!
 //! Whatever is doubtful is left to the peer, whose responder then finds the right error.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use verbsim_shm::remote::MAX_PIECES;
+use verbsim_shm::remote::{MAX_PIECES, Remote};
 use verbsim_shm::table::{KeyRecord, QpRecord};
 use verbsim_shm::{Readable, Writable};
-use verbsim_transport::{SendEntry, SendQueue};
+use verbsim_transport::{SendEntry, SendQueue, Source};
 use verbsim_wire::packet::{Operation, Packet};
 use verbsim_wire::{MigrationState, Pkey, Psn, QpState, QpType};
 
 use super::Peer;
 use crate::adapter::Adapter;
-use crate::{Access, Engine, Opcode, Rung};
+use crate::engine::Core;
+use crate::keys::{Accessor, Keys};
+use crate::qp::Binding;
+use crate::{Access, Engine, Memory, Opcode, Rung};
 
 /// A batch stops growing at this many bytes.
 const BATCH_BYTES: u64 = 1 << 20;
+/// The kernel copies less than 2 GiB in one call.
+const MAX_LENGTH: u64 = 1 << 30;
 /// No copy that is running takes this long.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -36,143 +42,167 @@ fn locate(key: &KeyRecord, far: &QpRecord, entry: &SendEntry, needed: Access) ->
     allowed.then(|| key.address.load(Relaxed).wrapping_add(offset))
 }
 
-/// The pieces of consecutive requests that one system call moves.
-#[derive(Default)]
-struct Batch<'a> {
-    writes: SmallVec<[(Readable<'a>, u64); MAX_PIECES]>,
-    reads: SmallVec<[(Writable<'a>, u64); MAX_PIECES]>,
+/// Plain requests at the head of an idle send queue that share an opcode and a key.
+struct Run<'a> {
+    queue: &'a SendQueue,
+    first: u32,
+    needed: Access,
+    keys: &'a Keys,
+    who: Accessor,
+    key: &'a KeyRecord,
+    far: &'a QpRecord,
 }
 
-impl Batch<'_> {
-    /// The kernel copies a piece in any order, and programs poll on a message's last bytes.
-    fn split_tail(&mut self) {
-        if let Some((local, address)) = self.writes.last_mut()
-            && *address % 8 + local.len() as u64 > 8
-        {
-            let mut tail = *local;
-            let length = (address.wrapping_add(local.len() as u64 - 1) % 8 + 1) as usize;
-            *local = tail.take(local.len() - length);
-            let address = address.wrapping_add(local.len() as u64);
-            self.writes.push((tail, address));
+impl Run<'_> {
+    #[inline]
+    fn reads(&self) -> bool {
+        self.needed == Access::REMOTE_READ
+    }
+
+    /// Each request that the peer allows: its position, its length and its address in the peer.
+    #[inline]
+    fn requests(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let (queue, opcode) = (self.queue, self.queue.entry(self.first).request.opcode);
+        let rkey = queue.entry(self.first).request.remote().1;
+        (0..queue.end().wrapping_sub(self.first)).map_while(move |index| {
+            let position = self.first.wrapping_add(index);
+            let entry = queue.entry(position);
+            let alike = entry.request.opcode == opcode && entry.request.remote().1 == rkey;
+            let address = locate(self.key, self.far, entry, self.needed);
+            Some((position, entry.length, address.filter(|_| alike && entry.length <= MAX_LENGTH)?))
+        })
+    }
+
+    /// Copies through a mapping of the peer's pages from `start` on. Counts the requests done.
+    #[inline]
+    fn copy_mapped(&self, pages: &Memory, start: u64) -> u32 {
+        let copy = |(position, length, address): &(u32, u64, u64)| {
+            let Some(far) = pages.view(address.wrapping_sub(start), *length) else { return false };
+            let list = self.queue.list(*position);
+            let source = match self.queue.inline(*position) {
+                [] => Source::Local { list, offset: 0 },
+                bytes => Source::Bytes(bytes),
+            };
+            match self.reads() {
+                true => self.keys.scatter(self.who, list, 0, far.readable()).is_ok(),
+                false => self.keys.gather(self.who, source, *length as u32, far).is_ok(),
+            }
+        };
+        self.requests().take_while(copy).count() as u32
+    }
+
+    /// Copies with one system call. Counts the requests done.
+    #[inline(never)]
+    fn copy_by_call(&self, remote: Remote, mem: Option<BorrowedFd>) -> u32 {
+        let mut writes = SmallVec::<[(Readable, u64); MAX_PIECES]>::new();
+        let mut reads = SmallVec::<[(Writable, u64); MAX_PIECES]>::new();
+        let local = if self.reads() { Access::LOCAL_WRITE } else { Access::empty() };
+        let (mut bytes, mut count) = (0, 0);
+        for (position, length, mut address) in self.requests() {
+            let list = self.queue.list(position);
+            let fits = writes.len() + reads.len() + list.len() + 2 <= MAX_PIECES;
+            let walk = |each: &mut dyn FnMut(_)| {
+                self.keys.walk(self.who, list, (0, usize::MAX), local, |piece| {
+                    each(piece);
+                    Ok(())
+                })
+            };
+            if !fits || bytes >= BATCH_BYTES || walk(&mut drop).is_err() {
+                break;
+            }
+            if let inline @ [_, ..] = self.queue.inline(position) {
+                writes.push((inline.into(), address));
+            }
+            let _ = walk(&mut |piece: Writable| {
+                match self.reads() {
+                    true => reads.push((piece, address)),
+                    false => writes.push((piece.readable(), address)),
+                }
+                address = address.wrapping_add(piece.readable().len() as u64);
+            });
+            let tail = writes.last_mut().and_then(split_tail);
+            writes.extend(tail);
+            (bytes, count) = (bytes + length, count + 1);
         }
+        let mut copied = match self.reads() {
+            _ if bytes == 0 => 0,
+            true => remote.read(mem, &reads),
+            false => remote.write(mem, &writes),
+        } as u64;
+        let whole = |&index: &u32| {
+            let left = copied.checked_sub(self.queue.entry(self.first.wrapping_add(index)).length);
+            left.inspect(|left| copied = *left).is_some()
+        };
+        (0..count).take_while(whole).count() as u32
+    }
+}
+
+/// The kernel copies a piece in any order, and programs poll on a message's last bytes. So the last
+/// word becomes a piece of its own.
+fn split_tail<'a>((local, address): &mut (Readable<'a>, u64)) -> Option<(Readable<'a>, u64)> {
+    let last_word = address.wrapping_add(local.len() as u64 - 1) & !7;
+    let before = last_word.checked_sub(*address).filter(|&before| before > 0)?;
+    let mut tail = *local;
+    *local = tail.take(before as usize);
+    Some((tail, last_word))
+}
+
+impl Binding {
+    /// Whether the far responder would take a request with this PSN.
+    #[inline]
+    fn finds_open(&self, far: &QpRecord, psn: Psn, needed: Access) -> bool {
+        QpState::from_code(far.state.load(Acquire)).is_some_and(QpState::receives)
+            && far.live.rq_psn.load(Acquire) == psn.get()
+            && far.access.load(Relaxed) & needed.bits() != 0
+            && far.mtu.load(Relaxed) == self.connection.mtu as u32
+            && far.migration.load(Relaxed) == MigrationState::Migrated as u32
+            && self.pkey.admits(Pkey(far.pkey.load(Relaxed) as u16))
+            && (needed == Access::REMOTE_WRITE || far.max_responder_reads.load(Relaxed) > 0)
     }
 }
 
 impl Adapter<'_> {
-    /// Whether the far responder would take a request with this PSN.
-    fn is_open(&self, peer: &Peer, far: &QpRecord, psn: Psn, needed: Access) -> bool {
-        let binding = &*self.binding;
-        QpState::from_code(far.state.load(Acquire)).is_some_and(QpState::receives)
-            && peer.remote.reaches(&peer.table)
-            && self.core.is_mutual(binding, far)
-            && far.live.rq_psn.load(Acquire) == psn.get()
-            && far.access.load(Relaxed) & needed.bits() != 0
-            && far.mtu.load(Relaxed) == binding.connection.mtu as u32
-            && far.migration.load(Relaxed) == MigrationState::Migrated as u32
-            && binding.pkey.admits(Pkey(far.pkey.load(Relaxed) as u16))
-            && (needed == Access::REMOTE_WRITE || far.max_responder_reads.load(Relaxed) > 0)
-    }
-
-    /// Executes the requests from `first` on that share its opcode and key, and counts them.
-    fn copy(
-        &self,
-        peer: &Peer,
-        far: &QpRecord,
-        queue: &SendQueue,
-        first: u32,
-        needed: Access,
-    ) -> u32 {
-        let model = &queue.entry(first).request;
-        let (key, who) = (peer.table.key(model.remote().1.0), self.binding.accessor());
-        let local =
-            if model.opcode == Opcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
-        let (mut batch, mut bytes, mut end) = (Batch::default(), 0, first);
-        while end != queue.end() && bytes < BATCH_BYTES {
-            let (entry, list) = (queue.entry(end), queue.list(end));
-            let alike = entry.request.opcode == model.opcode
-                && entry.request.remote().1 == model.remote().1;
-            let pieces = (batch.writes.len(), batch.reads.len());
-            let fits =
-                pieces.0 + pieces.1 + list.len() + 2 <= MAX_PIECES && entry.length <= 1 << 30;
-            let Some(mut address) = locate(key, far, entry, needed).filter(|_| alike && fits)
-            else {
-                break;
-            };
-            if let inline @ [_, ..] = queue.inline(end) {
-                batch.writes.push((inline.into(), address));
-            }
-            let walked = self.core.keys.walk(who, list, (0, usize::MAX), local, |piece| {
-                match model.opcode {
-                    Opcode::Read => batch.reads.push((piece, address)),
-                    _ => batch.writes.push((piece.readable(), address)),
-                }
-                address = address.wrapping_add(piece.readable().len() as u64);
-                Ok(())
-            });
-            if walked.is_err() {
-                batch.writes.truncate(pieces.0);
-                batch.reads.truncate(pieces.1);
-                break;
-            }
-            if entry.length > 0 {
-                batch.split_tail();
-            }
-            (bytes, end) = (bytes + entry.length, end.wrapping_add(1));
-        }
-        let mut copied = match model.opcode {
-            _ if bytes == 0 => 0,
-            Opcode::Read => peer.remote.read(peer.mem(), &batch.reads),
-            _ => peer.remote.write(peer.mem(), &batch.writes),
-        } as u64;
-        let whole = |&index: &u32| {
-            copied
-                .checked_sub(queue.entry(first.wrapping_add(index)).length)
-                .map(|left| copied = left)
-                .is_some()
-        };
-        (0..end.wrapping_sub(first)).take_while(whole).count() as u32
-    }
-
+    #[inline]
     pub(crate) fn copy_directly(&mut self, queue: &SendQueue, first: u32, psn: Psn) -> u32 {
-        let plain = matches!(self.binding.kind, QpType::Rc | QpType::Uc);
-        let Some(hop) =
-            self.core.hop(self.binding, false).filter(|_| plain && self.core.links.shortcuts)
-        else {
-            return 0;
-        };
-        let (peer, request) = (&self.core.links.peers[hop.peer], &queue.entry(first).request);
+        let plain = matches!(self.binding.kind, QpType::Rc | QpType::Uc) && self.core.links.shortcuts;
+        let Some(hop) = plain.then(|| self.core.hop(self.binding, false)).flatten() else { return 0 };
+        let peer = &self.core.links.peers[hop.peer];
         if peer.remote.rung() == Rung::Ring {
             return 0;
         }
-        let reads = request.opcode == Opcode::Read;
+        let request = &queue.entry(first).request;
+        let (reads, rkey) = (request.opcode == Opcode::Read, request.remote().1.0);
         let needed = if reads { Access::REMOTE_READ } else { Access::REMOTE_WRITE };
-        let far = peer.table.qp(hop.label.slot());
-        peer.outbound.begin_copy(request.remote().1.0, hop.label.slot());
-        let count = if self.is_open(peer, far, psn, needed) {
-            self.copy(peer, far, queue, first, needed)
-        } else {
-            0
-        };
+        peer.outbound.begin_copy(rkey, hop.label.slot());
+        let mutual = self.core.is_mutual(self.binding, peer.table.qp(hop.label.slot()));
+        let (Core { links, keys, .. }, binding) = (&mut *self.core, &mut *self.binding);
+        let Peer { table, remote, outbound, pages, mem, .. } = &mut links.peers[hop.peer];
+        let (key, far) = (table.key(rkey), table.qp(hop.label.slot()));
+        let run = Run { queue, first, needed, keys, who: binding.accessor(), key, far };
+        let mut count = 0;
+        if mutual && remote.reaches(table) && binding.finds_open(far, psn, needed) {
+            count = pages.of(table, key).map_or(0, |(pages, start)| run.copy_mapped(pages, start));
+            if count == 0 {
+                count = run.copy_by_call(*remote, mem.as_ref().map(AsFd::as_fd));
+            }
+        }
         let lengths = (0..count).map(|index| queue.entry(first.wrapping_add(index)).length);
-        let mtu = self.binding.connection.mtu;
-        let (packets, bytes) =
-            lengths.fold((0, 0), |sum, n| (sum.0 + mtu.packets(n as u32), sum.1 + n));
+        let mtu = binding.connection.mtu;
+        let (packets, bytes) = lengths.fold((0, 0), |sum, n| (sum.0 + mtu.packets(n as u32), sum.1 + n));
         if count > 0 {
             far.live.rq_psn.store(psn.plus(packets).get(), Release);
         }
-        peer.outbound.end_copy();
-        let (sent, returned) =
-            ((packets, bytes), (count * u32::from(self.binding.kind.is_reliable()), 0));
-        let (sent, returned) = if reads { (returned, sent) } else { (sent, returned) };
+        outbound.end_copy();
+        let (data, headers) = ((packets, bytes), (count * u32::from(binding.kind.is_reliable()), 0));
+        let (sent, returned) = if reads { (headers, data) } else { (data, headers) };
         hop.flow.sent_packets.add(sent.0.into());
         hop.flow.sent_bytes.add(sent.1);
         hop.flow.returned_packets.add(returned.0.into());
         hop.flow.returned_bytes.add(returned.1);
-        if count > 0 && !self.binding.connection.introduced {
+        if count > 0 && !binding.connection.introduced {
             // A queue pair in RTR raises an event at its first packet, so it must hear of this one.
             let in_rtr = far.state.load(Relaxed) == QpState::Rtr as u32;
-            self.binding.connection.introduced =
-                !in_rtr || self.core.links.push(hop, &nudge(), |_| Ok(())).is_ok();
+            binding.connection.introduced = !in_rtr || links.push(hop, &nudge(), |_| Ok(())).is_ok();
         }
         count
     }

@@ -1,6 +1,6 @@
 //! Another process, or this one, with which packets are exchanged.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use verbsim_ipc::hidden::Hidden;
@@ -18,6 +18,7 @@ use super::cell::{self, Label};
 use super::{Inlet, Links};
 use crate::engine::Core;
 use crate::events::signal;
+use crate::sharing::PeerPages;
 use crate::{Error, Result, Rung};
 
 /// A peer that takes nothing for this long loses unreliable packets instead of holding them up.
@@ -28,9 +29,10 @@ pub(crate) struct Peer {
     pub table: Shared<Table>,
     pub remote: Remote,
     pub(super) outbound: Outbound,
+    pub(super) pages: PeerPages,
     doorbell: Hidden,
     /// Kept only if it is the way into the peer's memory.
-    mem: Option<Hidden>,
+    pub(super) mem: Option<Hidden>,
     is_self: bool,
     /// What the peer had taken when its lane was found full, and when that was.
     full: Option<(u32, Instant)>,
@@ -45,10 +47,6 @@ pub(crate) struct Hop {
 }
 
 impl Peer {
-    pub(super) fn mem(&self) -> Option<BorrowedFd<'_>> {
-        self.mem.as_ref().map(AsFd::as_fd)
-    }
-
     /// Wakes its helper thread, whether or not that asked for it.
     pub fn rouse(&self) {
         signal(&self.doorbell);
@@ -159,7 +157,7 @@ impl Core {
             doorbell,
             mem,
             is_self: process == me,
-            full: None,
+            full: None, pages: PeerPages::default(),
         };
         let index = links.peers.insert(peer);
         links.by_process.insert(process, index);

@@ -91,8 +91,11 @@ extern "C" fn in_parent() {
 /// The child must not touch the parent's rings, nor keep its connections open.
 extern "C" fn in_child() {
     if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take)
-        && let Some(engine) = state.engine.take()
+        && let Some(mut engine) = state.engine.take()
     {
+        if let Some(pages) = engine.core.keys.shared.take() {
+            pages.leave();
+        }
         state.heritage = Some(engine.bequeath());
     }
 }

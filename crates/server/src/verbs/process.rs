@@ -128,6 +128,7 @@ impl Server {
             node: self.nodes.name(caller.node).into(),
             devices: self.nodes.devices(caller.node).into(),
             wiring: self.options.wiring(),
+            share_pages: self.options.share_pages,
         };
         Ok((Reply::Attached(attached), vec![board]))
     }
