@@ -177,7 +177,7 @@ extern "C" fn ibv_query_qp(
     init_to: Option<&mut MaybeUninit<ibv_qp_init_attr>>,
 ) -> c_int {
     status("ibv_query_qp", || {
-        let (qp, engine) = (qp.get()?, lock()?);
+        let (qp, mut engine) = (qp.get()?, lock()?);
         let (attr, init) = engine.query_qp(qp.id)?;
         let cap = c_capacity(init.capacity);
         to.write(attributes::c_qp(&attr, cap));
