@@ -5,6 +5,7 @@ mod ethernet;
 mod overhead;
 mod scale;
 mod subnet;
+mod wire;
 
 use anyhow::{Context, Result};
 
@@ -25,6 +26,8 @@ pub const SUITES: &[Suite] = &[
     overhead::SUITE,
     scale::SUITE,
     subnet::SUITE,
+    wire::SUITE,
+    wire::GUEST,
 ];
 
 /// The suites with these names, or all of them for no name.

@@ -8,6 +8,7 @@ use verbsim_ipc::hosts::ETHERNET_MTU;
 use verbsim_shm::{Readable, Writable};
 use verbsim_transport::{Failure, MemoryError, SendQueue, Source};
 use verbsim_wire::QpType;
+use verbsim_wire::pcapng::Medium;
 
 use super::Arrival;
 use super::view::Fanout;
@@ -219,6 +220,9 @@ impl Adapter<'_> {
                 return false;
             }
             *done += 1;
+        }
+        if let Some(recorder) = &mut self.core.wire.recorder {
+            recorder.capture.record(Medium::Ethernet, &[frame]);
         }
         if let Some(tap) = &fanout.tap {
             // An interface that is down loses the frame, as a cable would.

@@ -47,7 +47,7 @@ pub fn device(info: &DeviceInfo, pkeys: usize) -> ibv_device_attr_ex {
         max_qp_wr: int(limits.max_qp_wr),
         device_cap_flags: flags(info),
         max_sge: int(limits.max_sge),
-        max_sge_rd: int(limits.max_sge),
+        max_sge_rd: if info.link == Link::Iwarp { 1 } else { int(limits.max_sge) },
         max_cq: int(limits.max_cq),
         max_cqe: int(limits.max_cqe),
         max_mr: int(limits.max_mr),

@@ -1,8 +1,8 @@
 //! Keeps each node's sysfs tree on disk, from the first time that a process wants it.
 
 use std::fs;
-use std::io;
-use std::os::unix::fs::symlink;
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -97,7 +97,7 @@ fn update(root: &Path, written: &mut Tree, wanted: Tree) -> io::Result<()> {
             (Some(_), Entry::File(content)) => {
                 // A reader sees the old value or the new, never a mixture.
                 let scratch = root.join("scratch");
-                fs::write(&scratch, content)?;
+                write_attribute(&scratch, content)?;
                 fs::rename(scratch, path)?;
             }
             _ => create(&path, entry).or_else(|_| {
@@ -114,7 +114,14 @@ fn update(root: &Path, written: &mut Tree, wanted: Tree) -> io::Result<()> {
 fn create(path: &Path, entry: &Entry) -> io::Result<()> {
     match entry {
         Entry::Directory => fs::create_dir_all(path),
-        Entry::File(content) => fs::write(path, content),
+        Entry::File(content) if content.is_empty() => fs::write(path, content),
+        Entry::File(content) => write_attribute(path, content),
         Entry::Link(target) => symlink(target, path),
     }
+}
+
+fn write_attribute(path: &Path, content: &str) -> io::Result<()> {
+    let mut file =
+        fs::File::options().write(true).create(true).truncate(true).mode(0o444).open(path)?;
+    file.write_all(content.as_bytes())
 }

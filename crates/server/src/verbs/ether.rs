@@ -15,6 +15,7 @@ use verbsim_ipc::hosts::ETHERNET_MTU;
 use verbsim_ipc::message::{Notice, Refusal, Reply};
 use verbsim_ipc::route::ProcessId;
 use verbsim_wire::Lid;
+use verbsim_wire::pcapng::Medium;
 
 use super::{Answer, bare, not_attached};
 use crate::reactor::Interest;
@@ -162,6 +163,9 @@ impl Server {
         for _ in 0..TAP_BURST {
             let Some(tap) = &self.verbs.ether.tap else { return };
             let Ok(length) = rustix::io::read(tap, &mut buffer) else { return };
+            if let Some(capture) = &mut self.capture {
+                capture.record(Medium::Ethernet, &[&buffer[..length]]);
+            }
             self.switch_from_tap(&buffer[..length]);
         }
         self.reactor.at(Instant::now(), Self::read_tap, 0);

@@ -1,14 +1,15 @@
 //! Tests that run the command as a user would. They share one binary, which is quick to link.
 
-mod libc;
-mod management;
-mod run;
-mod topology;
-mod demo;
+mod administrator;
+mod confinement;
 mod crash;
 mod debuggers;
-mod confinement;
+mod demo;
+mod libc;
+mod management;
 mod recipes;
-mod administrator;
+mod run;
 mod srp;
+mod topology;
 mod verbs;
+mod wire;
