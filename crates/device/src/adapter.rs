@@ -56,6 +56,20 @@ impl Adapter<'_> {
         self.core.table.counter(port.device, port.port, counter).add(1);
     }
 
+    /// Sends a packet that no fault has stopped.
+    #[inline]
+    pub fn send_plainly(
+        &mut self,
+        packet: &Packet,
+        source: Source,
+        detail: &Detail,
+    ) -> Result<(), Unsent> {
+        match self.core.wire.recorder {
+            None => self.put_on_link(packet, source, detail),
+            Some(_) => self.record_and_send(packet, source, detail),
+        }
+    }
+
     #[inline]
     pub fn put_on_link(
         &mut self,
@@ -82,9 +96,9 @@ impl Adapter<'_> {
 impl Host for Adapter<'_> {
     #[inline]
     fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
-        let sent = match self.core.wire.recorder {
-            None => self.put_on_link(packet, source, detail),
-            Some(_) => self.record_and_send(packet, source, detail),
+        let sent = match self.core.faults.on_packets {
+            false => self.send_plainly(packet, source, detail),
+            true => self.send_with_faults(packet, source, detail),
         };
         self.binding.blocked |= matches!(sent, Err(Unsent::Full));
         sent
@@ -247,6 +261,7 @@ impl Host for Adapter<'_> {
             _ => {}
         }
         self.core.table.totals.errors.add((request.is_some() || receive.is_some()).into());
+        self.explain(failure, request, receive);
     }
 
     fn raise(&mut self, event: Event) {
@@ -264,6 +279,9 @@ impl Host for Adapter<'_> {
     }
 
     fn note(&mut self, note: Note) {
+        if note == Note::RnrNakReceived {
+            self.watch_rnr();
+        }
         self.count(match note {
             Note::Duplicate => Counter::DuplicateRequests,
             Note::OutOfSequence => Counter::OutOfSequence,

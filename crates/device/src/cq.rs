@@ -66,6 +66,16 @@ impl Cq {
         self.completions.is_empty()
     }
 
+    /// The size beyond which it overruns, if it can.
+    pub(crate) fn capacity(&self) -> Option<u32> {
+        (!self.init.ignore_overrun).then_some(self.init.entries)
+    }
+
+    /// The first completions, each with the slot of its queue pair.
+    pub(crate) fn peek(&self, most: usize) -> Vec<(Completion, u32)> {
+        self.completions.iter().take(most).copied().collect()
+    }
+
     /// Drops the completions of a queue pair that is reset or destroyed.
     pub(crate) fn purge(&mut self, slot: u32) {
         self.completions.retain(|(_, owner)| *owner != slot);
@@ -121,6 +131,7 @@ impl Core {
         let cq = &mut self.cqs[id];
         if !std::mem::replace(&mut cq.overrun, true) {
             let (context, subject) = (cq.context, Subject::Cq(cq.init.cookie));
+            crate::diagnosis::explain_overrun(cq.number.0, cq.init.entries);
             self.raise(context, EventKind::CqError, subject);
         }
         self.agenda.overrun = true;
@@ -187,6 +198,7 @@ impl Engine {
         let resource = Resource::Cq { context, entries: size };
         core.fabric.call(&Request::Update { device, number: cq.number, resource })?;
         cq.init.entries = size;
+        core.check_demand(id);
         Ok(size)
     }
 
@@ -226,6 +238,9 @@ impl Engine {
     ) -> Result<usize> {
         if self.core.cqs.get(id)?.is_empty() {
             self.poll();
+        }
+        if self.core.is_watched() {
+            self.watch_poll(id, most);
         }
         let completions = &mut self.core.cqs[id].completions;
         let count = most.min(completions.len());

@@ -16,12 +16,15 @@ use verbsim_shm::table::{Board, Table};
 use verbsim_wire::Qpn;
 
 use crate::arena::Arena;
+use crate::diagnosis::SETTINGS;
 use crate::fabric::Fabric;
+use crate::faults::Faults;
 use crate::keys::Keys;
 use crate::link::{Inlet, Links};
 use crate::progress::Agenda;
 use crate::raw::Ether;
 use crate::runtime::Helper;
+use crate::strict::Strict;
 use crate::wire::Wire;
 use crate::{Ah, Channel, Context, Cq, DeviceMemory, Error, Id, Pd, Qp, Result, Srq, Xrcd};
 
@@ -58,6 +61,11 @@ pub(crate) struct Core {
     /// The queues whose event moderation is holding back, and until when.
     pub held_events: Vec<(Id<Cq>, Instant)>,
     pub keys: Keys,
+    pub faults: Faults,
+    pub strict: Strict,
+    pub trace: bool,
+    /// The version of the board's faults under which no post or poll needs watching.
+    pub calm: u64,
     pub ether: Ether,
     /// Queue pairs by device and number.
     pub qpns: FxHashMap<(u8, Qpn), Id<Qp>>,
@@ -83,6 +91,10 @@ impl Engine {
             Shared::<Board>::open(fds.first().ok_or(Error::FabricGone)?).map_err(no_memory)?;
         let core = Core {
             keys: Keys::new(me.process),
+            faults: Faults::default(),
+            strict: Strict::new(),
+            trace: SETTINGS.trace,
+            calm: 0,
             links: Links::new(),
             wire: Wire::default(),
             board: &**Box::leak(Box::new(board)),
@@ -115,6 +127,12 @@ impl Engine {
 }
 
 impl Core {
+    /// Whether a trace, `--strict` or a change of faults wants to see each post and poll.
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.board.faults() != self.calm
+    }
+
     /// For a device that has been opened.
     pub fn device(&self, device: u8) -> &DeviceInfo {
         &self.me.devices[usize::from(device)]

@@ -42,6 +42,10 @@ pub enum Error {
          completion or a later one has been polled"
     )]
     SendQueueFull { depth: u32 },
+    #[error("the fault {fault} was injected")]
+    Injected { fault: String, errno: i32 },
+    #[error("it pins {asked} bytes, {held} are pinned already, and RLIMIT_MEMLOCK is {limit}")]
+    Memlock { asked: u64, held: u64, limit: u64 },
     #[error("all {depth} places of the receive queue are taken")]
     ReceiveQueueFull { depth: u32 },
 }
@@ -50,6 +54,8 @@ impl Error {
     pub fn errno(&self) -> i32 {
         let errno = match self {
             Self::Refused(refusal) => return refusal.errno,
+            Self::Injected { errno, .. } => return *errno,
+            Self::Memlock { .. } => Errno::NOMEM,
             Self::System { cause, .. } => Errno::from_io_error(cause).unwrap_or(Errno::IO),
             Self::FabricGone => Errno::IO,
             Self::Busy(_) => Errno::BUSY,

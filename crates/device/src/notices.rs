@@ -8,6 +8,7 @@ use verbsim_shm::Readable;
 use verbsim_transport::Owed;
 use verbsim_wire::QpState;
 
+use crate::diagnosis::{Finding, Severity};
 use crate::{Engine, EventKind, Subject};
 
 impl Engine {
@@ -22,7 +23,12 @@ impl Engine {
                 Ok(Some((Notice::Frame(rule, frame), _))) => self.receive_from_tap(rule, &frame),
                 Ok(Some((Notice::Stream(it), mut fds))) => self.take_stream(it, fds.pop()),
                 Ok(Some((Notice::CloseStream(stream), _))) => self.close_stream(stream),
-                Ok(Some(_)) => {}
+                Ok(Some((Notice::FaultsChanged, _))) => self.follow_faults(),
+                Ok(Some((Notice::FaultDue(id), _))) => self.fault_due(id),
+                Ok(Some((Notice::DeviceFatal(device), _))) => self.inject_device_failure(device),
+                Ok(Some((Notice::Explain { what, cause }, _))) => {
+                    Finding::new(Severity::Error, what, cause).publish();
+                }
                 // This side asks for that peer again when it needs it, and then reports the cause.
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => {}
                 Err(_) => self.lose_fabric(),

@@ -62,6 +62,7 @@ impl Core {
                 .ok_or(Error::Unsupported("on-demand paging"));
         }
         at_most("the region's length", length, limits.max_mr_size)?;
+        self.check_memlock(memory, access)?;
         let writable = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
         memory.populate(writable).map_err(|_| Error::Unmapped { address: memory.address(), length })
     }
@@ -88,6 +89,7 @@ impl Engine {
         core.keys.insert(id, Key { value, pd, access, iova, memory, number, role });
         core.pds[pd].users += 1;
         core.publish_key(id);
+        core.count_pinned(id);
         Ok((id, value))
     }
 
@@ -111,7 +113,11 @@ impl Engine {
     }
 
     pub fn deregister(&mut self, id: Id<Key>) -> Result<()> {
+        if self.core.strict.on {
+            self.check_unused(id);
+        }
         self.withdraw_key(id)?;
+        self.core.forget_pinned(id);
         self.core.release_key(id, Kind::Mr)
     }
 }

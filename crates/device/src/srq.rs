@@ -124,6 +124,9 @@ impl Engine {
 
     #[inline]
     pub fn post_srq_receive(&mut self, id: Id<Srq>, request: u64, list: &[Sge]) -> Result<()> {
+        if self.core.is_watched() {
+            self.watch_receive(None, request, list)?;
+        }
         push_receive(&mut self.core.srqs.get_mut(id)?.queue, request, list)?;
         self.receive_posted();
         Ok(())

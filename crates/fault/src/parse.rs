@@ -111,6 +111,11 @@ fn fault(word: Word<'_>, keys: &[Word<'_>]) -> Result<Fault, SpecError> {
         if !allowed.contains(&key.name) {
             return Err(key.error(format!("{} takes only {}", word.name, allowed.join(", "))));
         }
+        if let ("qp", Effect::Fail { verb, .. }) = (key.name, &fault.effect)
+            && !["post_send", "post_recv"].contains(&verb.as_str())
+        {
+            return Err(key.error("of the verbs, only post_send and post_recv take it"));
+        }
         narrow(&mut fault, key)?;
     }
     Ok(fault)

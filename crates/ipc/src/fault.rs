@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use verbsim_fault::Fault;
 
 use crate::adapter::PortRef;
+use crate::route::Destination;
 
 /// Each has one `Result<Reply, Refusal>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub enum Request {
         id: u32,
         port: PortRef,
     },
+    /// A packet of the caller's reaches this destination with a bad CRC.
+    Corrupted(Destination),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

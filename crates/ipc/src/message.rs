@@ -99,6 +99,12 @@ pub enum Notice {
     DeviceFatal(Option<u8>),
     /// The time has come for the fault with this id, which strikes queue pairs.
     FaultDue(u32),
+    FaultsChanged,
+    /// A failure that the fabric found, for the process to tell its user.
+    Explain {
+        what: String,
+        cause: String,
+    },
     /// From the TAP device.
     Frame(RuleId, Vec<u8>),
     Stream(Handover),

@@ -18,8 +18,10 @@ pub mod ring;
 pub mod socket;
 mod sync;
 pub mod table;
+mod testimony;
 
 pub use bell::Bell;
 pub use mapping::{Shareable, Shared};
 pub use memory::{Fault, Memory, Readable, Writable};
 pub use presence::Presence;
+pub use testimony::Testimony;

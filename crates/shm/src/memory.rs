@@ -144,7 +144,7 @@ pub struct Memory {
     address: u64,
     length: u64,
     /// Keeps the bytes mapped, if they are verbsim's own.
-    _pages: Option<Arc<Pages>>,
+    pages: Option<Arc<Pages>>,
 }
 
 impl Memory {
@@ -156,8 +156,13 @@ impl Memory {
         Ok(Self { length: length as u64, ..Self::owning(Pages { address: base as usize, length: size }) })
     }
 
+    /// Whether the program gave the pages, rather than verbsim.
+    pub fn is_the_programs(&self) -> bool {
+        self.pages.is_none()
+    }
+
     pub(crate) fn owning(pages: Pages) -> Self {
-        Self { address: pages.address as u64, length: pages.length as u64, _pages: Some(Arc::new(pages)) }
+        Self { address: pages.address as u64, length: pages.length as u64, pages: Some(Arc::new(pages)) }
     }
 
     /// A range of the program's. It need not be mapped, now or later.
@@ -168,7 +173,7 @@ impl Memory {
     /// registering it.
     pub unsafe fn foreign(address: u64, length: u64) -> Self {
         guard::install();
-        Self { address, length: length.min(u64::MAX - address), _pages: None }
+        Self { address, length: length.min(u64::MAX - address), pages: None }
     }
 
     #[inline]

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use verbsim_wire::bth::Malformed;
 
 use crate::ring::Alone;
-use crate::{Bell, Presence, Shareable};
+use crate::{Bell, Presence, Shareable, Testimony};
 
 pub const MAX_QPS: usize = 1 << 18;
 pub const MAX_KEYS: usize = 1 << 18;
 pub const MAX_FLOWS: usize = 1 << 16;
 pub const MAX_FAULTS: usize = 64;
+const TESTIMONIES: usize = 256;
 pub const MAX_DEVICES: usize = 64;
 pub const MAX_PORTS: usize = 4;
 
@@ -59,14 +60,13 @@ impl Board {
     }
 
     /// Changes with the list of injected faults, and is 0 if there has never been one.
+    #[inline]
     pub fn faults(&self) -> u64 {
         self.faults.load(Acquire)
     }
 
-    /// Also moves the epoch, so that the fast path has only that to watch.
     pub fn change_faults(&self) {
         self.faults.fetch_add(1, Release);
-        self.advance();
     }
 }
 
@@ -79,6 +79,7 @@ pub struct Table {
     pub presence: Presence,
     ports: [PortCounters; MAX_DEVICES * MAX_PORTS],
     faults: [FaultRecord; MAX_FAULTS],
+    testimonies: [Testimony; TESTIMONIES],
     flows: [Flow; MAX_FLOWS],
     qps: [QpRecord; MAX_QPS],
     keys: [KeyRecord; MAX_KEYS],
@@ -101,6 +102,11 @@ impl Table {
     #[inline]
     pub fn flow(&self, index: u32) -> &Flow {
         &self.flows[index as usize % MAX_FLOWS]
+    }
+
+    /// Queue pairs whose numbers are far apart may share one.
+    pub fn testimony(&self, qpn: u32) -> &Testimony {
+        &self.testimonies[qpn as usize % TESTIMONIES]
     }
 
     pub fn fault(&self, slot: u32) -> &FaultRecord {
@@ -212,6 +218,8 @@ pub struct QpRecord {
     pub pkey: AtomicU32,
     pub mtu: AtomicU32,
     pub max_responder_reads: AtomicU32,
+    pub max_requester_reads: AtomicU32,
+    pub min_rnr_timer: AtomicU32,
     pub remote_qpn: AtomicU32,
     /// The process and record that this queue pair's path leads to; process 0 if it has none.
     pub remote_process: AtomicU32,

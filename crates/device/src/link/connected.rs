@@ -104,7 +104,7 @@ impl Core {
 
     /// Whether the far queue pair is the one that was meant, and would answer this one.
     #[inline]
-    pub(super) fn is_mutual(&self, binding: &Binding, far: &QpRecord) -> bool {
+    pub(crate) fn is_mutual(&self, binding: &Binding, far: &QpRecord) -> bool {
         binding.connection.destination.is_some_and(|to| far.qpn.load(Acquire) == to.qpn.0)
             && far.kind.load(Relaxed) == binding.kind as u32
             && far.remote_qpn.load(Relaxed) == binding.qpn.0

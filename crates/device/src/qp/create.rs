@@ -11,7 +11,7 @@ use verbsim_wire::{Pkey, Psn, QpState, QpType, Qpn};
 use super::Binding;
 use crate::engine::Core;
 use crate::error::{at_most, require, unused};
-use crate::link::{self, Connection};
+use crate::link::Connection;
 use crate::timers::Watch;
 use crate::{AttrMask, Context, Cq, Engine, Error, Id, Pd, Qp, QpAttr, Result, Srq, Subject, Xrcd};
 
@@ -122,6 +122,9 @@ impl Core {
     }
 
     fn count_uses(&mut self, init: &QpInit, change: i32) {
+        if self.strict.on {
+            self.count_demand(init, change.into());
+        }
         let add = |users: &mut u32| *users = users.saturating_add_signed(change);
         init.pd.inspect(|&pd| add(&mut self.pds[pd].users));
         init.xrcd.inspect(|&xrcd| add(&mut self.xrcds[xrcd].qps));
@@ -146,7 +149,7 @@ impl Engine {
         core.prepare_wire(device, init.kind)?;
         let limits = &core.device(device).limits;
         let init = init.settle(limits)?;
-        let tuning = link::tuning(limits);
+        let tuning = core.tuning(device);
         let QpInit { kind, pd, xrcd, send_cq, recv_cq, srq, capacity, cookie, .. } = init;
         let id = self.qps.vacancy();
         at_most("the count of queue pairs in this process", id.slot + 1, MAX_QPS as u32)?;
@@ -188,6 +191,7 @@ impl Engine {
             raw: None,
             iwarp: core.device(device).link == Link::Iwarp,
             socket: None,
+            rnr: None,
             blocked: false,
             migrated: false,
             receiving: false,

@@ -21,6 +21,7 @@ pub(crate) use post::push_receive;
 
 use crate::adapter::Adapter;
 use crate::arena::Object;
+use crate::diagnosis::RnrWatch;
 use crate::engine::Core;
 use crate::keys::Accessor;
 use crate::link::Connection;
@@ -69,6 +70,7 @@ pub(crate) struct Binding {
     pub raw: Option<Box<Raw>>,
     pub iwarp: bool,
     pub socket: Option<Box<Socket>>,
+    pub rnr: Option<Box<RnrWatch>>,
     /// The link had no room for a packet.
     pub blocked: bool,
     /// The machine has changed its path.

@@ -66,6 +66,8 @@ impl Qp {
         record.pkey.store(binding.pkey.0.into(), Relaxed);
         record.mtu.store(attr.mtu as u32, Relaxed);
         record.max_responder_reads.store(attr.max_dest_rd_atomic.into(), Relaxed);
+        record.max_requester_reads.store(attr.max_rd_atomic.into(), Relaxed);
+        record.min_rnr_timer.store(attr.min_rnr_timer.into(), Relaxed);
         record.remote_qpn.store(attr.remote_qpn.0, Relaxed);
         if attr.state == QpState::Reset {
             binding.connection = Connection::default();
@@ -106,6 +108,7 @@ impl Engine {
             qp.catch_up(&mut self.core);
             qp.take_advice(&mut self.core);
             qp.serve(&mut self.core, Owed::Later);
+            self.release_held_of(id);
         }
         let (qp, core) = (&mut self.qps[id], &mut self.core);
         qp.drive(core, Readable::default(), |machine, adapter| {
@@ -122,6 +125,9 @@ impl Engine {
         if from.receives() && !to.receives() {
             // A peer that is stopped in a copy is not waited for: deregistration guards the memory.
             self.await_copies(|_, slot| slot == id.slot);
+        }
+        if self.core.is_watched() {
+            self.watch_modify(id, from, mask);
         }
         self.finish();
         Ok(())

@@ -18,6 +18,9 @@ impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline]
     pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        if self.engine.core.is_watched() {
+            self.engine.watch_send(self.id, request, list)?;
+        }
         if self.engine.qps[self.id].binding.iwarp {
             self.engine.check_stream_request(self.id, request, list)?;
         }
@@ -77,6 +80,9 @@ impl Poster<'_> {
 impl Drop for Poster<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.engine.core.strict.on {
+            return self.engine.start_late(self.id);
+        }
         self.engine.qps[self.id].serve(&mut self.engine.core, Owed::Now);
         self.engine.finish();
     }
@@ -107,6 +113,9 @@ impl Engine {
 
     #[inline]
     pub fn post_receive(&mut self, id: Id<Qp>, request: u64, list: &[Sge]) -> Result<()> {
+        if self.core.is_watched() {
+            self.watch_receive(Some(id), request, list)?;
+        }
         let qp = self.qps.get_mut(id)?;
         let state = qp.machine.state();
         let Some(queue) = &mut qp.machine.receives else {

@@ -63,6 +63,11 @@ pub fn lock() -> Result<Guard> {
     if state.engine.is_some() { Ok(Guard(state)) } else { start(state) }
 }
 
+/// The engine, if it has started and no thread keeps it for long.
+pub(crate) fn try_lock() -> Option<Guard> {
+    crate::diagnosis::lock(&STATE).filter(|state| state.engine.is_some()).map(Guard)
+}
+
 #[cold]
 fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
     static FORK_HANDLERS: Once = Once::new();
@@ -75,6 +80,7 @@ fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
         if let Some(heritage) = state.heritage.take() {
             engine.inherit(heritage)?;
         }
+        engine.follow_faults();
         state.engine = Some(engine);
     }
     Ok(Guard(state))

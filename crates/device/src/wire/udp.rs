@@ -106,16 +106,21 @@ impl Core {
 impl Qp {
     /// Has the machine make single packets if they go to a socket or to a capture.
     pub(crate) fn tune_for_wire(&mut self, core: &Core) {
-        let (binding, mtu) = (&mut self.binding, self.machine.attr().mtu);
-        binding.connection.vector = self.machine.attr().path.address;
-        let shared = link::tuning(&core.device(binding.port.device).limits);
+        self.binding.connection.vector = self.machine.attr().path.address;
+        self.machine.tune(self.best_tuning(core));
+    }
+
+    /// What suits the queue pair's link, and the faults on it.
+    pub(crate) fn best_tuning(&self, core: &Core) -> Tuning {
+        let (binding, mtu) = (&self.binding, self.machine.attr().mtu);
+        let shared = core.tuning(binding.port.device);
         let single = Tuning { segment: 0, lazy_acks: false, ..shared };
         match core.wire.ports.iter().find(|port| port.at == binding.port) {
             Some(port) if core.links.far_end(&binding.connection).is_none() => {
-                self.machine.tune(Tuning { window: window(port.capacity, mtu), ..single });
+                Tuning { window: window(port.capacity, mtu).min(shared.window), ..single }
             }
-            _ if core.wire.recorder.is_some() => self.machine.tune(single),
-            _ => {}
+            _ if core.wire.recorder.is_some() => single,
+            _ => shared,
         }
     }
 }

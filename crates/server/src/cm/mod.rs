@@ -88,7 +88,11 @@ impl Server {
                     let _ = send(&channel.socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
                 }
             }
-            Action::Explain(..) => {}
+            Action::Explain(channel, cause) => {
+                if let Some(pid) = self.cm.channels.get(&channel).map(|it| it.opener.pid) {
+                    self.explain_to(pid, "the RDMA connection manager reported a failure", cause);
+                }
+            }
             Action::Send(peer, mad) => self.send_cm_mad(node, peer, mad),
             Action::FindPath { id, port, ends, service_id, timeout } => {
                 self.find_path(node, port, id, (ends, service_id), timeout);

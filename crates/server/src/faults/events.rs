@@ -60,7 +60,7 @@ impl Server {
         if let Some(lasts) = lasts {
             self.reactor.at(Instant::now() + lasts, Self::event_over, id.into());
         }
-        self.verbs.board.change_faults();
+        self.announce_faults();
         self.advance_fabric();
     }
 

@@ -14,13 +14,15 @@ use std::time::Instant;
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
+use verbsim_fabric::Heading;
+use verbsim_fabric::counters::ErrorCounter;
 use verbsim_fabric::topology::PortId;
 use verbsim_fault::{Effect, Fault, Start, mix};
 use verbsim_ipc::Frame;
 use verbsim_ipc::adapter::Link;
 use verbsim_ipc::fault::{Armed, Listing, Reply, Request, Status};
-use verbsim_ipc::message::Refusal;
-use verbsim_ipc::route::ProcessId;
+use verbsim_ipc::message::{Notice, Refusal};
+use verbsim_ipc::route::{Destination, ProcessId};
 use verbsim_shm::table::{MAX_FAULTS, Table};
 
 use self::mads::MadLoss;
@@ -101,6 +103,7 @@ impl Server {
             Request::List => Ok(Reply::Faults(self.list_faults())),
             Request::Clear(id) => self.clear_faults(id).map(Reply::Faults),
             Request::Armed => Ok(Reply::Armed(self.armed_faults(caller.node))),
+            Request::Corrupted(to) => self.count_corruption(caller.node, to).map(|()| Reply::Done),
             Request::Struck { id, port } => {
                 self.happen(id, caller.node, Some(port));
                 Ok(Reply::Done)
@@ -139,7 +142,7 @@ impl Server {
                 severs: false,
             };
             self.faults.entries.insert(id, entry);
-            self.verbs.board.change_faults();
+            self.announce_faults();
             match start {
                 _ if !by_clock => {}
                 Start::Time(delay) => {
@@ -197,7 +200,7 @@ impl Server {
             self.faults.entries.remove(&status.id);
         }
         self.install_mad_loss();
-        self.verbs.board.change_faults();
+        self.announce_faults();
         Ok(listing)
     }
 
@@ -215,6 +218,23 @@ impl Server {
             age: entry.added.elapsed(),
         };
         self.faults.entries.iter().filter(applies).map(arm).collect()
+    }
+
+    /// A process that posts sees the board. The notice is for one that only responds.
+    fn announce_faults(&mut self) {
+        self.verbs.board.change_faults();
+        for process in self.verbs.processes().map(|it| it.id).collect::<Vec<_>>() {
+            self.notify(process, &Notice::FaultsChanged, &[]);
+        }
+    }
+
+    fn count_corruption(&mut self, node: usize, to: Destination) -> Result<(), Refusal> {
+        let Destination { from, lid, gid, service_level, pkey, .. } = to;
+        let heading = Heading { lid, gid, service_level, pkey };
+        if let Ok(path) = self.fabric.trace(self.port_id(node, from)?, heading) {
+            self.fabric.count_error(path.destination, ErrorCounter::RcvErrors);
+        }
+        Ok(())
     }
 
     fn processes_on(&self, node: usize) -> Vec<ProcessId> {

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use verbsim_inspect::res::printable;
 use verbsim_ipc::Frame;
 use verbsim_ipc::control::Totals;
-use verbsim_ipc::message::Refusal;
+use verbsim_ipc::message::{Notice, Refusal};
 use verbsim_ipc::observe::Request;
 use verbsim_ipc::resource::Kind;
 
@@ -59,6 +59,14 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    /// Has a process tell its user of a failure, as it does with those that it finds itself.
+    pub(crate) fn explain_to(&mut self, pid: u32, what: &str, cause: String) {
+        let process = self.verbs.processes().find(|process| process.caller.pid == pid);
+        if let Some(id) = process.map(|process| process.id) {
+            self.notify(id, &Notice::Explain { what: what.into(), cause }, &[]);
+        }
     }
 }
 

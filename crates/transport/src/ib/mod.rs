@@ -134,7 +134,11 @@ impl QueuePair {
         }
     }
 
-    /// Only while no message is in progress.
+    pub fn tuning(&self) -> Tuning {
+        self.context.tuning
+    }
+
+    /// The window must not grow while a READ is in progress.
     pub fn tune(&mut self, tuning: Tuning) {
         self.context.tuning = tuning;
     }
@@ -341,6 +345,11 @@ impl QueuePair {
     /// Starts the acknowledgement timer anew: the silence so far was not the peer's doing.
     pub fn be_patient(&mut self) {
         self.requester.retry.extend();
+    }
+
+    /// Sends everything unacknowledged again. It uses up no retry, and does not move the timer.
+    pub fn resend(&mut self) {
+        self.requester.go_back(&self.sends);
     }
 
     /// Tells the time. A timer runs from the first tick after its cause, so sending reads no clock.

@@ -226,7 +226,7 @@ impl Requester {
         }
     }
 
-    fn go_back(&mut self, queue: &SendQueue) {
+    pub fn go_back(&mut self, queue: &SendQueue) {
         (self.current, self.cursor) = (queue.oldest(), self.unacked);
     }
 

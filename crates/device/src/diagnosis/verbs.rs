@@ -1,0 +1,139 @@
+//! Explaining, tracing and failing calls, while the probes of a device's limits stay silent.
+
+use std::sync::Mutex;
+
+use rustix::io::Errno;
+use verbsim_fault::FAILABLE_VERBS;
+use verbsim_transport::TransitionError;
+
+use super::output::{lock, say};
+use super::{Code, Finding, SETTINGS, Severity};
+use crate::{Error, Result};
+
+/// The one limit that no query tells, so that programs also search for it from above.
+const UNKNOWABLE_LIMIT: &str = "max_inline_data";
+
+static HISTORY: Mutex<History> = Mutex::new(History { last: [""; 2], doubt: None });
+
+struct History {
+    /// The last two calls that succeeded, the later one last.
+    last: [&'static str; 2],
+    /// A failure that is a probe if the same call follows at once.
+    doubt: Option<Finding>,
+}
+
+impl History {
+    /// A program that has just made such an object and destroyed it is feeling for the limit.
+    fn is_probing(&self, verb: &str) -> bool {
+        let object = |verb: &'static str| verb.strip_prefix("ibv_destroy_");
+        self.last[0] == verb && object(self.last[1]).is_some_and(|object| verb.contains(object))
+    }
+}
+
+/// Comes before every verb that is not on the data path. An error is an injected one.
+pub fn begin_verb(verb: &'static str) -> Result<()> {
+    let doubt = lock(&HISTORY).and_then(|mut history| history.doubt.take());
+    if let Some(doubt) = doubt.filter(|doubt| !doubt.what.starts_with(verb)) {
+        doubt.publish();
+    }
+    // An extended form, such as `ibv_create_qp_ex` or `ibv_reg_mr_iova2`, counts as its plain one.
+    let name = verb.trim_start_matches("ibv_");
+    let Some((plain, _)) = FAILABLE_VERBS.iter().find(|(plain, _)| name.starts_with(plain)) else {
+        return Ok(());
+    };
+    crate::lock().map_or(Ok(()), |mut engine| engine.inject_failure(plain, None))
+}
+
+/// Comes after every verb that [`begin_verb`] came before.
+pub fn end_verb(verb: &'static str, error: Option<&Error>) {
+    if let Some(error) = error {
+        return explain_failure(verb, error);
+    }
+    if let Some(mut history) = lock(&HISTORY) {
+        history.last = [history.last[1], verb];
+    }
+    if SETTINGS.trace {
+        say(&format!(": {verb}"));
+    }
+}
+
+pub(super) fn flush_doubt() {
+    if let Some(doubt) = lock(&HISTORY).and_then(|mut history| history.doubt.take()) {
+        doubt.publish();
+    }
+}
+
+/// Tells why a verb failed, unless the program was only asking what the device can do.
+#[cold]
+pub fn explain_failure(verb: &'static str, error: &Error) {
+    let errno = error.errno();
+    let name = errno_name(errno);
+    if SETTINGS.trace {
+        say(&format!(": {verb} = {name}"));
+    }
+    let answers_a_question = [Errno::OPNOTSUPP, Errno::NODATA, Errno::AGAIN, Errno::INTR];
+    let is_injected = matches!(error, Error::Injected { .. });
+    if !is_injected && answers_a_question.contains(&Errno::from_raw_os_error(errno)) {
+        return;
+    }
+    let misuse = SETTINGS.strict && matches!(error, Error::Stale(_) | Error::Memlock { .. });
+    let severity = if misuse { Severity::Strict } else { Severity::Error };
+    let finding = Finding::new(severity, format!("{verb} failed"), error.to_string());
+    let finding = Finding { code: Some(Code::Errno(errno, name)), ..finding.maybe_fix(fix(error)) };
+    if let Error::Limit { what, .. } = error
+        && let Some(mut history) = lock(&HISTORY)
+    {
+        if history.is_probing(verb) {
+            return;
+        }
+        if *what == UNKNOWABLE_LIMIT {
+            history.doubt = Some(finding);
+            return;
+        }
+    }
+    finding.publish();
+}
+
+fn fix(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::Transition(TransitionError::Missing { .. }) => {
+            "set those attributes and their bits; the state has not changed"
+        }
+        Error::Transition(TransitionError::Extra { .. }) => "take those bits out of attr_mask",
+        Error::NotReady(_) => "post receives from INIT on, and sends only in RTS",
+        Error::SendQueueFull { .. } => {
+            "set IBV_SEND_SIGNALED at least once in every max_send_wr requests, and poll for it"
+        }
+        Error::ReceiveQueueFull { .. } => {
+            "post a receive only as one completes, or raise max_recv_wr"
+        }
+        Error::Limit { .. } => "keep within what ibv_query_device and the creating call report",
+        Error::Stale(_) => "drop the pointer at destruction, and make new objects after fork",
+        Error::Memlock { .. } => crate::strict::MEMLOCK_FIX,
+        _ => return None,
+    })
+}
+
+fn errno_name(errno: i32) -> &'static str {
+    const NAMES: &[(Errno, &str)] = &[
+        (Errno::ACCESS, "EACCES"),
+        (Errno::AGAIN, "EAGAIN"),
+        (Errno::BADF, "EBADF"),
+        (Errno::BUSY, "EBUSY"),
+        (Errno::EXIST, "EEXIST"),
+        (Errno::FAULT, "EFAULT"),
+        (Errno::INTR, "EINTR"),
+        (Errno::INVAL, "EINVAL"),
+        (Errno::IO, "EIO"),
+        (Errno::MFILE, "EMFILE"),
+        (Errno::NODATA, "ENODATA"),
+        (Errno::NODEV, "ENODEV"),
+        (Errno::NOENT, "ENOENT"),
+        (Errno::NOMEM, "ENOMEM"),
+        (Errno::NOSPC, "ENOSPC"),
+        (Errno::OPNOTSUPP, "EOPNOTSUPP"),
+        (Errno::PERM, "EPERM"),
+        (Errno::TIMEDOUT, "ETIMEDOUT"),
+    ];
+    NAMES.iter().find(|(known, _)| known.raw_os_error() == errno).map_or("errno", |(_, name)| name)
+}
