@@ -108,6 +108,7 @@ impl Engine {
     }
 
     pub fn take_async_event(&mut self, context: Id<Context>) -> Result<Option<AsyncEvent>> {
+        self.core.trace_verb("ibv_get_async_event");
         Ok(self.core.contexts.get_mut(context)?.events.take())
     }
 

@@ -153,6 +153,7 @@ impl Engine {
 
     /// The cookie of the next queue that fired.
     pub fn take_cq_event(&mut self, id: Id<Channel>) -> Result<Option<u64>> {
+        self.core.trace_verb("ibv_get_cq_event");
         Ok(self.core.channels.get_mut(id)?.events.take())
     }
 
@@ -219,6 +220,7 @@ impl Engine {
 
     /// Asks for an event at the next completion.
     pub fn arm_cq(&mut self, id: Id<Cq>, solicited_only: bool) -> Result<()> {
+        self.core.trace_verb("ibv_req_notify_cq");
         let cq = self.core.cqs.get_mut(id)?;
         if cq.init.channel.is_some() {
             self.core.agenda.armed_cqs += u32::from(cq.armed == Armed::No);

@@ -19,7 +19,9 @@ impl Engine {
     /// Changes nothing if it fails.
     pub fn reregister(&mut self, id: Id<Key>, change: Reregistration) -> Result<()> {
         self.withdraw_key(id)?;
+        self.core.forget_pinned(id);
         let result = self.apply(id, change);
+        self.core.count_pinned(id);
         self.core.publish_key(id);
         result
     }

@@ -56,14 +56,16 @@ enum Action {
     Clear { id: Option<u32> },
 }
 
+pub fn ask(fabric: &FabricArg, request: Request) -> anyhow::Result<Listing> {
+    let reply = fabric.open(Service::Fault)?.call::<_, Result<_, Refusal>>(&request, &[]);
+    match reply.context("the fabric has ended")?.0? {
+        Reply::Faults(listing) => Ok(listing),
+        _ => bail!("the fabric gave no list of faults"),
+    }
+}
+
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let ask = |request: Request| {
-        let reply = args.fabric.open(Service::Fault)?.call::<_, Result<_, Refusal>>(&request, &[]);
-        match reply.context("the fabric has ended")?.0? {
-            Reply::Faults(listing) => Ok(listing),
-            _ => bail!("the fabric gave no list of faults"),
-        }
-    };
+    let ask = |request| ask(&args.fabric, request);
     let lines = match &args.action {
         Action::Add { spec } => {
             let Listing { seed, faults } = ask(Request::Add(vec![spec.join(",")]))?;

@@ -69,7 +69,9 @@ pub fn up(mut args: UpArgs) -> anyhow::Result<ExitCode> {
 pub fn down(args: DownArgs) -> anyhow::Result<ExitCode> {
     runtime::sweep_all();
     let mut connection = args.fabric.open(Service::Control)?;
+    let faults = crate::fault::ask(&args.fabric, verbsim_ipc::fault::Request::List)?;
     locate::control(&mut connection, Request::Shutdown)?;
+    crate::fault::report_idle(&faults);
     while connection.receive::<()>().is_ok() {}
     Ok(ExitCode::SUCCESS)
 }

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 pub(crate) use completions::{RnrWatch, explain_overrun};
 pub(crate) use output::lock;
-pub use verbs::{begin_verb, end_verb, explain_failure};
+pub use verbs::{begin_verb, explain_failure, explain_unacknowledged, verb_succeeded};
 use verbsim_ipc::diagnosis::Settings;
 use verbsim_wire::Qpn;
 

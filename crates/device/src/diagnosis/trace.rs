@@ -5,6 +5,7 @@ use std::fmt::{Arguments, Write};
 use verbsim_wire::{QpState, Qpn};
 
 use super::output::say;
+use crate::engine::Core;
 use crate::{AttrMask, Completion, Detail, Engine, Id, Qp, Result, SendFlags, SendRequest, Sge};
 
 fn line(qp: Qpn, text: Arguments) {
@@ -16,6 +17,16 @@ fn entries(list: &[Sge]) -> String {
         let _ = write!(text, " [{length} bytes at {address:#x} lkey {lkey:#x}]");
         text
     })
+}
+
+impl Core {
+    /// Traces a verb of the data path that names no queue pair.
+    #[inline]
+    pub fn trace_verb(&self, verb: &str) {
+        if self.trace {
+            say(&format!(": {verb}"));
+        }
+    }
 }
 
 impl Engine {

@@ -44,11 +44,8 @@ pub fn begin_verb(verb: &'static str) -> Result<()> {
     crate::lock().map_or(Ok(()), |mut engine| engine.inject_failure(plain, None))
 }
 
-/// Comes after every verb that [`begin_verb`] came before.
-pub fn end_verb(verb: &'static str, error: Option<&Error>) {
-    if let Some(error) = error {
-        return explain_failure(verb, error);
-    }
+/// Comes after such a verb, unless [`explain_failure`] does.
+pub fn verb_succeeded(verb: &'static str) {
     if let Some(mut history) = lock(&HISTORY) {
         history.last = [history.last[1], verb];
     }
@@ -92,6 +89,18 @@ pub fn explain_failure(verb: &'static str, error: &Error) {
         }
     }
     finding.publish();
+}
+
+/// A destroy has waited long for events to be acknowledged.
+pub fn explain_unacknowledged(verb: &str, events: u64) {
+    let severity = if SETTINGS.strict { Severity::Strict } else { Severity::Warning };
+    let what = format!("{verb} waits for events that were not acknowledged");
+    let cause = format!(
+        "the program has not acknowledged {}; libibverbs waits for ever",
+        super::count(events, "event")
+    );
+    let fix = "call ibv_ack_cq_events or ibv_ack_async_event for each event before the destroy";
+    Finding::new(severity, what, cause).fix(fix).publish();
 }
 
 fn fix(error: &Error) -> Option<&'static str> {

@@ -35,7 +35,7 @@ fn index_of(call: &mut Call) -> Step {
 }
 
 fn name_of(call: &mut Call) -> Step {
-    match own_interface(|interface| interface.index == call.arg(0)) {
+    match own_interface(|interface| interface.index == call.arg::<u32>(0)) {
         // SAFETY: the program lends a buffer of that size.
         Some(found) if unsafe { store(&found.name, call.arg(1), libc::IF_NAMESIZE) } => {
             Step::Return(call.arg::<usize>(1) as isize)

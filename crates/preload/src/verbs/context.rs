@@ -92,6 +92,6 @@ extern "C" fn ibv_open_device(device: Handle<Device>) -> Handle<Context> {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(context: Handle<Context>) -> c_int {
     minus_one("ibv_close_device", || {
-        context.destroy(|context| lock()?.close_device(context.id)).map(|()| 0)
+        context.close(|context| lock()?.close_device(context.id)).map(|()| 0)
     })
 }

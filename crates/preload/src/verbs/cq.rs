@@ -86,7 +86,7 @@ extern "C" fn ibv_destroy_cq(cq: Handle<Cq>) -> c_int {
     status("ibv_destroy_cq", || {
         cq.destroy(|cq| {
             lock()?.destroy_cq(cq.id)?;
-            cq.events.wait();
+            cq.events.wait("ibv_destroy_cq");
             Ok(())
         })
     })

@@ -5,9 +5,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use verbsim_abi::verbs::*;
+use verbsim_device::diagnosis;
 use verbsim_device::{self as engine, Id, Subject, lock};
 
 use super::context::Context;
@@ -37,8 +38,16 @@ impl Unacknowledged {
     }
 
     /// As libibverbs does, this waits for ever for an acknowledgement that never comes.
-    pub fn wait(&self) {
-        while self.0.load(Acquire) > 0 {
+    /// `--strict` gives up instead, which is safe because it never frees the object.
+    pub fn wait(&self, verb: &str) {
+        let mut overdue = Some(Instant::now() + Duration::from_secs(1));
+        while let count @ 1.. = self.0.load(Acquire) {
+            if overdue.take_if(|at| *at <= Instant::now()).is_some() {
+                diagnosis::explain_unacknowledged(verb, count as u64);
+                if diagnosis::SETTINGS.strict {
+                    return;
+                }
+            }
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -55,7 +64,7 @@ extern "C" fn ibv_create_comp_channel(context: Handle<Context>) -> Handle<Channe
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_comp_channel(channel: Handle<Channel>) -> c_int {
-    status("ibv_destroy_comp_channel", || channel.destroy(|ours| lock()?.destroy_channel(ours.id)))
+    status("ibv_destroy_comp_channel", || channel.close(|ours| lock()?.destroy_channel(ours.id)))
 }
 
 /// Reads `fd` until `take` finds an event.

@@ -207,7 +207,7 @@ extern "C" fn ibv_alloc_buf(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_free_buf(buffer: Handle<Buffer>) {
-    status("ibv_free_buf", || buffer.destroy(|_| Ok(())));
+    status("ibv_free_buf", || buffer.close(|_| Ok(())));
 }
 
 fn within(buffer: Handle<Buffer>, address: *mut c_void, length: usize) -> Result<()> {

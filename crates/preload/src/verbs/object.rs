@@ -90,8 +90,18 @@ impl<T: Wrapped> Handle<T> {
         self.optional().ok_or_else(|| invalid(format!("the {} is null", T::NAME)))
     }
 
-    /// Frees the object if `release` succeeds.
+    /// Frees the object if `release` succeeds. `--strict` keeps it, so that a later use finds its
+    /// stale name rather than another object.
     pub fn destroy(self, release: impl FnOnce(&Object<T>) -> Result<()>) -> Result<()> {
+        if verbsim_device::diagnosis::SETTINGS.strict {
+            release(self.get()?)
+        } else {
+            self.close(release)
+        }
+    }
+
+    /// As [`Self::destroy`], for an object whose descriptor or memory must go in any case.
+    pub fn close(self, release: impl FnOnce(&Object<T>) -> Result<()>) -> Result<()> {
         release(self.get()?)?;
         // SAFETY: the box was made by this type, and the program is giving it up.
         drop(unsafe { Box::from_raw(self.0.byte_sub(T::OFFSET)) });

@@ -2,14 +2,26 @@
 
 use std::ffi::c_int;
 
+use verbsim_device::diagnosis;
 pub use verbsim_device::{Error, Result};
 
 use super::object::{Handle, Wrapped};
 use crate::barrier::{catch, guard, set_errno};
 
+/// Runs after the program's own exit handlers, which may still free objects.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        guard((), diagnosis::at_exit);
+    }
+    at_exit
+};
+
 /// Every failure of a verb passes through here. Gives the errno.
 #[cold]
-pub fn fail(_verb: &'static str, error: Error) -> c_int {
+pub fn fail(verb: &'static str, error: Error) -> c_int {
+    guard((), || diagnosis::explain_failure(verb, &error));
     let errno = error.errno();
     set_errno(errno);
     errno
@@ -19,7 +31,10 @@ pub fn attempt<T>(
     verb: &'static str,
     body: impl FnOnce() -> Result<T>,
 ) -> std::result::Result<T, c_int> {
-    guard(Err(libc::EIO), || body().map_err(|error| fail(verb, error)))
+    guard(Err(libc::EIO), || {
+        let result = diagnosis::begin_verb(verb).and_then(|()| body());
+        result.inspect(|_| diagnosis::verb_succeeded(verb)).map_err(|error| fail(verb, error))
+    })
 }
 
 /// Returns 0 or an errno.

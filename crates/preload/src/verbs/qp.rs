@@ -210,7 +210,7 @@ extern "C" fn ibv_destroy_qp(handle: Handle<Qp>) -> c_int {
     status("ibv_destroy_qp", || {
         handle.destroy(|qp| {
             lock()?.close_qp(qp.id, handle.to_c::<()>() as u64)?;
-            qp.events.wait();
+            qp.events.wait("ibv_destroy_qp");
             Ok(())
         })
     })

@@ -109,7 +109,7 @@ extern "C" fn ibv_destroy_srq(srq: Handle<Srq>) -> c_int {
     status("ibv_destroy_srq", || {
         srq.destroy(|srq| {
             lock()?.destroy_srq(srq.id)?;
-            srq.events.wait();
+            srq.events.wait("ibv_destroy_srq");
             Ok(())
         })
     })

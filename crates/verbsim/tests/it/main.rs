@@ -2,12 +2,16 @@
 
 mod administrator;
 mod confinement;
+mod counters;
 mod crash;
 mod debuggers;
 mod demo;
+mod explanations;
+mod faults;
 mod libc;
 mod management;
 mod recipes;
+mod resources;
 mod run;
 mod srp;
 mod topology;
