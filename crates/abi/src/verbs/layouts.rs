@@ -278,7 +278,7 @@ pub union ibv_async_event__bindgen_ty_1 {
     pub cq: *mut ibv_cq,
     pub qp: *mut ibv_qp,
     pub srq: *mut ibv_srq,
-    pub wq: *mut c_void,
+    pub wq: *mut ibv_wq,
     pub port_num: c_int,
 }
 #[repr(C)]
@@ -441,6 +441,42 @@ pub struct ibv_srq_init_attr_ex {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct ibv_wq_init_attr {
+    pub wq_context: *mut c_void,
+    pub wq_type: ibv_wq_type,
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub pd: *mut ibv_pd,
+    pub cq: *mut ibv_cq,
+    pub comp_mask: u32,
+    pub create_flags: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_wq_attr {
+    pub attr_mask: u32,
+    pub wq_state: ibv_wq_state,
+    pub curr_wq_state: ibv_wq_state,
+    pub flags: u32,
+    pub flags_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_rwq_ind_table {
+    pub context: *mut ibv_context,
+    pub ind_tbl_handle: c_int,
+    pub ind_tbl_num: c_int,
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_rwq_ind_table_init_attr {
+    pub log_ind_tbl_size: u32,
+    pub ind_tbl: *mut *mut ibv_wq,
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct ibv_qp_cap {
     pub max_send_wr: u32,
     pub max_recv_wr: u32,
@@ -482,7 +518,7 @@ pub struct ibv_qp_init_attr_ex {
     pub xrcd: *mut ibv_xrcd,
     pub create_flags: u32,
     pub max_tso_header: u16,
-    pub rwq_ind_tbl: *mut c_void,
+    pub rwq_ind_tbl: *mut ibv_rwq_ind_table,
     pub rx_hash_conf: ibv_rx_hash_conf,
     pub source_qpn: u32,
     pub send_ops_flags: u64,
@@ -642,6 +678,29 @@ pub struct ibv_srq {
     pub mutex: pthread_mutex_t,
     pub cond: pthread_cond_t,
     pub events_completed: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_wq {
+    pub context: *mut ibv_context,
+    pub wq_context: *mut c_void,
+    pub pd: *mut ibv_pd,
+    pub cq: *mut ibv_cq,
+    pub wq_num: u32,
+    pub handle: u32,
+    pub state: ibv_wq_state,
+    pub wq_type: ibv_wq_type,
+    pub post_recv: Option<
+        unsafe extern "C" fn(
+            current: *mut ibv_wq,
+            recv_wr: *mut ibv_recv_wr,
+            bad_recv_wr: *mut *mut ibv_recv_wr,
+        ) -> c_int,
+    >,
+    pub mutex: pthread_mutex_t,
+    pub cond: pthread_cond_t,
+    pub events_completed: u32,
+    pub comp_mask: u32,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -984,7 +1043,7 @@ pub struct ibv_flow_spec_action_handle {
 pub struct ibv_flow_spec_counter_action {
     pub type_: ibv_flow_spec_type,
     pub size: u16,
-    pub counters: *mut c_void,
+    pub counters: *mut ibv_counters,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1172,6 +1231,23 @@ pub struct ibv_parent_domain_init_attr {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct ibv_counters_init_attr {
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_counters {
+    pub context: *mut ibv_context,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_counter_attach_attr {
+    pub counter_desc: ibv_counter_description,
+    pub index: u32,
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct ibv_values_ex {
     pub comp_mask: u32,
     pub raw_clock: timespec,
@@ -1210,7 +1286,7 @@ pub struct verbs_context {
     pub alloc_null_mr: Option<unsafe extern "C" fn(pd: *mut ibv_pd) -> *mut ibv_mr>,
     pub read_counters: Option<
         unsafe extern "C" fn(
-            counters: *mut c_void,
+            counters: *mut ibv_counters,
             counters_value: *mut u64,
             ncounters: u32,
             flags: u32,
@@ -1218,15 +1294,18 @@ pub struct verbs_context {
     >,
     pub attach_counters_point_flow: Option<
         unsafe extern "C" fn(
-            counters: *mut c_void,
-            attr: *mut c_void,
+            counters: *mut ibv_counters,
+            attr: *mut ibv_counter_attach_attr,
             flow: *mut ibv_flow,
         ) -> c_int,
     >,
     pub create_counters: Option<
-        unsafe extern "C" fn(context: *mut ibv_context, init_attr: *mut c_void) -> *mut c_void,
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_counters_init_attr,
+        ) -> *mut ibv_counters,
     >,
-    pub destroy_counters: Option<unsafe extern "C" fn(counters: *mut c_void) -> c_int>,
+    pub destroy_counters: Option<unsafe extern "C" fn(counters: *mut ibv_counters) -> c_int>,
     pub reg_dm_mr: Option<
         unsafe extern "C" fn(
             pd: *mut ibv_pd,
@@ -1268,14 +1347,22 @@ pub struct verbs_context {
     pub post_srq_ops: Option<
         unsafe extern "C" fn(srq: *mut ibv_srq, op: *mut c_void, bad_op: *mut *mut c_void) -> c_int,
     >,
-    pub destroy_rwq_ind_table: Option<unsafe extern "C" fn(rwq_ind_table: *mut c_void) -> c_int>,
+    pub destroy_rwq_ind_table:
+        Option<unsafe extern "C" fn(rwq_ind_table: *mut ibv_rwq_ind_table) -> c_int>,
     pub create_rwq_ind_table: Option<
-        unsafe extern "C" fn(context: *mut ibv_context, init_attr: *mut c_void) -> *mut c_void,
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_rwq_ind_table_init_attr,
+        ) -> *mut ibv_rwq_ind_table,
     >,
-    pub destroy_wq: Option<unsafe extern "C" fn(wq: *mut c_void) -> c_int>,
-    pub modify_wq: Option<unsafe extern "C" fn(wq: *mut c_void, wq_attr: *mut c_void) -> c_int>,
+    pub destroy_wq: Option<unsafe extern "C" fn(wq: *mut ibv_wq) -> c_int>,
+    pub modify_wq:
+        Option<unsafe extern "C" fn(wq: *mut ibv_wq, wq_attr: *mut ibv_wq_attr) -> c_int>,
     pub create_wq: Option<
-        unsafe extern "C" fn(context: *mut ibv_context, wq_init_attr: *mut c_void) -> *mut c_void,
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            wq_init_attr: *mut ibv_wq_init_attr,
+        ) -> *mut ibv_wq,
     >,
     pub query_rt_values: Option<
         unsafe extern "C" fn(context: *mut ibv_context, values: *mut ibv_values_ex) -> c_int,

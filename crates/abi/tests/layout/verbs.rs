@@ -18,6 +18,9 @@ fn objects_match_the_headers() {
         ibv_context { ops, cmd_fd, async_fd, num_comp_vectors, mutex, abi_compat }
         ibv_context_ops { alloc_mw, poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv }
         ibv_pd { handle }
+        ibv_wq { cq, wq_num, state, post_recv, mutex, events_completed }
+        ibv_wq_init_attr { wq_type, max_wr, max_sge, pd, cq, comp_mask, create_flags }
+        ibv_rwq_ind_table { ind_tbl_num, comp_mask }
         ibv_mr { addr, length, handle, lkey, rkey }
         ibv_mw { rkey, handle, type_ }
         ibv_dm { memcpy_to_dm, memcpy_from_dm, handle }

@@ -42,7 +42,10 @@ impl Batch {
         }
         let mut engine = lock()?;
         let mut poster = engine.poster(qp.id)?;
-        let pushed = self.requests.iter().try_for_each(|(request, part)| {
+        let pushed = self.requests.iter_mut().try_for_each(|(request, part)| {
+            if let Detail::Tso { header, .. } = &mut request.detail {
+                *header += self.inline.as_ptr() as u64;
+            }
             if !request.flags.contains(SendFlags::INLINE) {
                 return poster.push(request, &self.entries[part.clone()]);
             }
@@ -69,7 +72,7 @@ pub fn operations() -> ibv_qp_ex {
         wr_atomic_fetch_add: entry!(fetch_add),
         wr_local_inv: entry!(invalidate),
         wr_bind_mw: entry!(bind),
-        wr_send_tso: entry!(unsupported),
+        wr_send_tso: entry!(send_tso),
         wr_atomic_write: entry!(unsupported),
         wr_flush: entry!(unsupported),
         wr_set_ud_addr: entry!(set_address),
@@ -176,6 +179,17 @@ extern "C" fn invalidate(qp: Handle<Qp>, rkey: u32) {
 
 extern "C" fn bind(qp: Handle<Qp>, window: Handle<Window>, rkey: u32, info: &ibv_mw_bind_info) {
     begin(qp, Opcode::BindWindow, 0, post::bind(window, IBV_MW_TYPE_2, rkey, info));
+}
+
+/// Until the batch is posted, the request has the offset of its header in `inline`.
+unsafe extern "C" fn send_tso(qp: Handle<Qp>, header: *const u8, size: u16, mss: u16) {
+    begin(qp, Opcode::Tso, 0, Ok(Detail::None));
+    build(qp, |_, batch| {
+        batch.last()?.0.detail = Detail::Tso { header: batch.inline.len() as u64, size, mss };
+        // SAFETY: the header is as long as the caller says.
+        batch.inline.extend_from_slice(unsafe { items(header, size.into())? });
+        Ok(())
+    });
 }
 
 extern "C" fn unsupported(qp: Handle<Qp>) {

@@ -1,6 +1,8 @@
 //! What a device and its ports say of themselves.
 
 use verbsim_abi::verbs::*;
+use verbsim_device::MAX_TABLE_SIZE;
+use verbsim_ether::HashFields;
 use verbsim_ipc::adapter::{DeviceInfo, Link, PortInfo};
 
 use super::object::{c_text, zeroed};
@@ -28,6 +30,8 @@ fn flags(info: &DeviceInfo) -> u32 {
         | when(limits.max_srq > 0, IBV_DEVICE_SRQ_RESIZE)
         | when(limits.max_mw > 0, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
         | when(limits.xrc, IBV_DEVICE_XRC)
+        | when(limits.raw_packet, IBV_DEVICE_MANAGED_FLOW_STEERING)
+        | when(limits.checksum_offload, IBV_DEVICE_RAW_IP_CSUM)
 }
 
 pub fn device(info: &DeviceInfo, pkeys: usize) -> ibv_device_attr_ex {
@@ -77,6 +81,21 @@ pub fn device(info: &DeviceInfo, pkeys: usize) -> ibv_device_attr_ex {
     attr.hca_core_clock = when(limits.timestamps, CLOCK_KHZ);
     attr.cq_mod_caps.max_cq_count = when(limits.cq_moderation, u16::MAX);
     attr.cq_mod_caps.max_cq_period = when(limits.cq_moderation, u16::MAX);
+    if limits.raw_packet {
+        let raw = 1 << IBV_QPT_RAW_PACKET;
+        attr.tso_caps.max_tso = limits.max_tso;
+        attr.tso_caps.supported_qpts = when(limits.max_tso > 0, raw);
+        attr.max_wq_type_rq = limits.max_qp;
+        attr.rss_caps = ibv_rss_caps {
+            supported_qpts: raw,
+            max_rwq_indirection_tables: limits.max_qp,
+            max_rwq_indirection_table_size: MAX_TABLE_SIZE,
+            rx_hash_fields_mask: HashFields::SUPPORTED,
+            rx_hash_function: IBV_RX_HASH_FUNC_TOEPLITZ as u8,
+        };
+        attr.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING
+            | when(limits.checksum_offload, IBV_RAW_PACKET_CAP_IP_CSUM);
+    }
     if limits.on_demand_paging {
         let messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
         let connected = messages | IBV_ODP_SUPPORT_WRITE;

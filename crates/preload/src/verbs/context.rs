@@ -12,7 +12,7 @@ use verbsim_ipc::adapter::DeviceInfo;
 use super::device::Device;
 use super::object::{Handle, Padded, Wrapped, entry, zeroed};
 use super::outcome::{Error, made, minus_one};
-use super::{cq, cq_ex, device_memory, domain, memory, post, qp, query, srq};
+use super::{cq, cq_ex, device_memory, domain, flow, memory, post, qp, query, srq, wq};
 
 pub struct Context {
     pub id: Id<engine::Context>,
@@ -50,6 +50,17 @@ fn operations() -> verbs_context {
         get_srq_num: entry!(srq::number),
         create_qp_ex: entry!(qp::create_ex),
         open_qp: entry!(qp::open),
+        ibv_create_flow: entry!(flow::create),
+        ibv_destroy_flow: entry!(flow::destroy),
+        create_counters: entry!(flow::create_counters),
+        attach_counters_point_flow: entry!(flow::attach_counter),
+        read_counters: entry!(flow::read_counters),
+        destroy_counters: entry!(flow::destroy_counters),
+        create_wq: entry!(wq::create),
+        modify_wq: entry!(wq::modify),
+        destroy_wq: entry!(wq::destroy),
+        create_rwq_ind_table: entry!(wq::create_table),
+        destroy_rwq_ind_table: entry!(wq::destroy_table),
         ..zeroed()
     };
     table.context.ops = ibv_context_ops {

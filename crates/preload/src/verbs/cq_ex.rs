@@ -27,9 +27,14 @@ macro_rules! reader {
 pub extern "C" fn create(context: Handle<Context>, attr: &ibv_cq_init_attr_ex) -> Handle<Cq> {
     const TIMESTAMPS: u32 =
         IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    const FRAMES: u32 = IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
     made("ibv_create_cq_ex", || {
         only("comp_mask", attr.comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)?;
-        supported("such field in a completion", attr.wc_flags, IBV_WC_STANDARD_FLAGS | TIMESTAMPS)?;
+        supported(
+            "such field in a completion",
+            attr.wc_flags,
+            IBV_WC_STANDARD_FLAGS | TIMESTAMPS | FRAMES,
+        )?;
         let flags = if attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 { attr.flags } else { 0 };
         only(
             "flags",
@@ -63,6 +68,8 @@ fn operations() -> ibv_cq_ex {
         read_slid: reader!(done -> u32 { done.source_lid.0.into() }),
         read_sl: reader!(done -> u8 { done.service_level }),
         read_dlid_path_bits: reader!(done -> u8 { done.path_bits }),
+        read_cvlan: reader!(done -> u16 { done.vlan }),
+        read_flow_tag: reader!(done -> u32 { done.immediate }),
         read_completion_ts: reader!(done -> u64 { done.timestamp }),
         read_completion_wallclock_ns: reader!(done -> u64 { wall_clock(done.timestamp) }),
         ..zeroed()

@@ -17,6 +17,7 @@ use super::object::{Handle, field, wraps, zeroed};
 use super::outcome::{Result, fail, made, status};
 use super::qp::Qp;
 use super::srq::Srq;
+use super::wq::COOKIE_MARK;
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -118,6 +119,10 @@ fn async_event(call: &Call) -> Result<Step> {
         let Some(taken) = engine.take_async_event(context.id)? else { return Ok(false) };
         let mut event = ibv_async_event { event_type: taken.kind as u32, ..zeroed() };
         match taken.subject {
+            Subject::Qp(cookie) if cookie & COOKIE_MARK != 0 => {
+                event.event_type = IBV_EVENT_WQ_FATAL;
+                event.element.wq = (cookie & !COOKIE_MARK) as _;
+            }
             Subject::Cq(cookie) | Subject::Qp(cookie) | Subject::Srq(cookie) => {
                 event.element.qp = cookie as _;
             }

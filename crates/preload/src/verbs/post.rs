@@ -12,6 +12,7 @@ use super::object::{Handle, field, items};
 use super::outcome::{Result, invalid, quick_status};
 use super::qp::Qp;
 use super::srq::Srq;
+use super::wq::Wq;
 
 const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
 
@@ -65,6 +66,10 @@ fn request(wr: &ibv_send_wr, kind: QpType) -> Result<SendRequest> {
             Opcode::BindWindow => {
                 let asked = &wr.__bindgen_anon_2.bind_mw;
                 bind(Handle::from_c(asked.mw), IBV_MW_TYPE_2, asked.rkey, &asked.bind_info)?
+            }
+            Opcode::Tso => {
+                let asked = &wr.__bindgen_anon_2.tso;
+                Detail::Tso { header: asked.hdr as u64, size: asked.hdr_sz, mss: asked.mss }
             }
             _ => Detail::None,
         };
@@ -138,6 +143,18 @@ pub unsafe extern "C" fn receive(
         let qp = qp.get()?.id;
         // SAFETY: the list is the caller's.
         unsafe { receives(cursor, |engine, id, list| engine.post_receive(qp, id, list)) }
+    })
+}
+
+pub unsafe extern "C" fn wq_receive(
+    wq: Handle<Wq>,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> c_int {
+    along("ibv_post_wq_recv", first, bad, |cursor| {
+        let wq = wq.get()?.0;
+        // SAFETY: the list is the caller's.
+        unsafe { receives(cursor, |engine, id, list| engine.post_receive(wq, id, list)) }
     })
 }
 

@@ -18,6 +18,7 @@ use super::events::Unacknowledged;
 use super::object::{Handle, field, wraps, zeroed};
 use super::outcome::{Error, Result, invalid, made, only, status, supported};
 use super::srq::Srq;
+use super::wq;
 
 pub struct Qp {
     pub id: Id<engine::Qp>,
@@ -48,12 +49,13 @@ fn create(context: Handle<Context>, attr: &mut ibv_qp_init_attr_ex) -> Result<Ha
     let ours = IBV_QP_INIT_ATTR_PD
         | IBV_QP_INIT_ATTR_XRCD
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
-        | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+        | wq::RAW_ATTRIBUTES;
     supported("such attribute of a queue pair", attr.comp_mask, ours)?;
     let mask = attr.comp_mask;
     let has = |bit: u32| mask & bit != 0;
     if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) {
-        supported("such flag of a queue pair", attr.create_flags, 0)?;
+        supported("such flag of a queue pair", attr.create_flags, IBV_QP_CREATE_CVLAN_STRIPPING)?;
     }
     let kind =
         QpType::from_code(attr.qp_type).ok_or(Error::Unsupported("such type of queue pair"))?;
@@ -77,8 +79,9 @@ fn create(context: Handle<Context>, attr: &mut ibv_qp_init_attr_ex) -> Result<Ha
     let xrcd = Handle::<Xrcd>::from_c(used(has(IBV_QP_INIT_ATTR_XRCD) && target, attr.xrcd));
     let ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, .. } = attr.cap;
     let max_inline = attr.cap.max_inline_data;
+    let raw = wq::raw_init(attr)?;
     Handle::with_cookie(|cookie| {
-        let (id, qpn, capacity) = lock()?.create_qp(QpInit {
+        let init = QpInit {
             kind,
             pd: Handle::<Pd>::from_c(base.pd).optional().map(|pd| pd.id),
             xrcd: xrcd.optional().map(|xrcd| xrcd.0),
@@ -88,7 +91,11 @@ fn create(context: Handle<Context>, attr: &mut ibv_qp_init_attr_ex) -> Result<Ha
             capacity: Capacity { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline },
             signal_all: attr.sq_sig_all != 0,
             cookie,
-        })?;
+        };
+        let (id, qpn, capacity) = match raw {
+            Some(raw) => lock()?.create_raw_qp(init, raw),
+            None => lock()?.create_qp(init),
+        }?;
         attr.cap = c_capacity(capacity);
         let qp_base = ibv_qp { qp_num: qpn.0, handle: id.to_bits() as u32, ..base };
         let batch = extended.then(|| RefCell::new(Batch::new(capacity)));

@@ -10,6 +10,7 @@ mod explanations;
 mod faults;
 mod libc;
 mod management;
+mod raw;
 mod recipes;
 mod resources;
 mod run;
