@@ -82,7 +82,9 @@ impl IoUnit {
         for (target, number) in targets.iter().zip(1..) {
             let guid = target.ioc_guid.map_or(node, Guid);
             let io_class = match target.io_class.unwrap_or(IO_CLASS.into()) {
-                class if class == IO_CLASS.into() || class == OLD_IO_CLASS.into() => class as u16,
+                class if class == u64::from(IO_CLASS) || class == u64::from(OLD_IO_CLASS) => {
+                    class as u16
+                }
                 class => return Err(UnitError::Class(number, class)),
             };
             let known = unit.controllers.iter().find(|(_, it)| it.guid == guid).map(|(at, _)| *at);
@@ -104,7 +106,7 @@ impl IoUnit {
                 return Err(UnitError::Inconsistent(number));
             } else if controller.services.contains(&id_ext) {
                 return Err(UnitError::Duplicate(number));
-            } else if controller.services.len() == u8::MAX.into() {
+            } else if controller.services.len() == usize::from(u8::MAX) {
                 return Err(UnitError::TooManyServices(number));
             }
             controller.services.push(id_ext);
