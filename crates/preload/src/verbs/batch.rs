@@ -224,7 +224,7 @@ unsafe extern "C" fn set_entries(qp: Handle<Qp>, count: usize, list: *const Sge)
         }
         let start = batch.entries.len();
         // SAFETY: the caller's list has `count` entries.
-        batch.entries.extend_from_slice(unsafe { items(list, count)? });
+        batch.entries.extend_from_slice(&unsafe { super::object::packed_items(list, count)? });
         let (request, part) = batch.last()?;
         request.flags -= SendFlags::INLINE;
         *part = start..start + count;

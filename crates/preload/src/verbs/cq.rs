@@ -100,7 +100,7 @@ pub unsafe extern "C" fn poll(cq: Handle<Cq>, most: c_int, mut to: *mut ibv_wc) 
     let give = move |completion: &Completion| {
         // SAFETY: the caller has room for `most`, and the engine gives no more.
         unsafe {
-            to.write(c_completion(completion));
+            to.write_unaligned(c_completion(completion));
             to = to.add(1);
         }
     };

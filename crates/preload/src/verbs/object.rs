@@ -1,5 +1,6 @@
 //! Objects that have a part for C and a part for us.
 
+use std::borrow::Cow;
 use std::cell::UnsafeCell;
 use std::ffi::c_char;
 use std::ops::Deref;
@@ -183,4 +184,18 @@ pub unsafe fn items<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
         // SAFETY: the caller's promise.
         _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
     }
+}
+
+/// As [`items`], for a list that may lie unaligned in a packed structure.
+///
+/// # Safety
+/// They must be valid for `'a`.
+#[inline]
+pub unsafe fn packed_items<'a, T: Copy>(start: *const T, count: usize) -> Result<Cow<'a, [T]>> {
+    if start.is_aligned() || count > i32::MAX as usize {
+        // SAFETY: the caller's promise. A count that is too large is refused unread.
+        return unsafe { items(start, count) }.map(Cow::Borrowed);
+    }
+    // SAFETY: the caller's promise.
+    Ok((0..count).map(|at| unsafe { start.add(at).read_unaligned() }).collect())
 }

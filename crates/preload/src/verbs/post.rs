@@ -8,7 +8,7 @@ use verbsim_wire::{QpType, Qpn, Rkey};
 
 use super::address::Ah;
 use super::memory::{Region, Window};
-use super::object::{Handle, field, items};
+use super::object::{Handle, field, packed_items};
 use super::outcome::{Result, invalid, quick_status};
 use super::qp::Qp;
 use super::srq::Srq;
@@ -107,12 +107,13 @@ pub unsafe extern "C" fn send(
     along("ibv_post_send", first, bad, |cursor| {
         let (qp, mut engine) = (qp.get()?, lock()?);
         let mut poster = engine.poster(qp.id)?;
-        // SAFETY: the caller's list ends with a null pointer.
-        while let Some(wr) = unsafe { cursor.as_ref() } {
+        while !cursor.is_null() {
+            // SAFETY: the caller's list ends with a null pointer.
+            let wr = &unsafe { cursor.read_unaligned() };
             let request = request(wr, qp.kind)?;
             let count = if request.opcode.is_local() { 0 } else { wr.num_sge as usize };
             // SAFETY: a request has as many entries as it says.
-            poster.push(&request, unsafe { items(wr.sg_list.cast(), count)? })?;
+            poster.push(&request, &unsafe { packed_items(wr.sg_list.cast(), count)? })?;
             *cursor = wr.next;
         }
         Ok(())
@@ -125,10 +126,12 @@ unsafe fn receives(
     post: impl Fn(&mut Engine, u64, &[Sge]) -> Result<()>,
 ) -> Result<()> {
     let mut engine = lock()?;
-    // SAFETY: the caller's list ends with a null pointer.
-    while let Some(wr) = unsafe { cursor.as_ref() } {
+    while !cursor.is_null() {
+        // SAFETY: the caller's list ends with a null pointer.
+        let wr = unsafe { cursor.read_unaligned() };
         // SAFETY: a request has as many entries as it says.
-        post(&mut engine, wr.wr_id, unsafe { items(wr.sg_list.cast(), wr.num_sge as usize)? })?;
+        let list = unsafe { packed_items(wr.sg_list.cast(), wr.num_sge as usize)? };
+        post(&mut engine, wr.wr_id, &list)?;
         *cursor = wr.next;
     }
     Ok(())
