@@ -77,7 +77,8 @@ fn cmtime(bench: &Bench, connections: u32) -> Result<f64> {
 /// The whole job, start-up included, on the benchmark's two CPUs.
 fn all_to_all(bench: &Bench, mut command: Command, transport: &str) -> Result<f64> {
     let flags = output(Command::new("mpicc").arg("--showme"))?;
-    let program = bench.compile("alltoall", &flags.split_whitespace().skip(1).collect::<Vec<_>>())?;
+    let program =
+        bench.compile("alltoall", &flags.split_whitespace().skip(1).collect::<Vec<_>>())?;
     command.args(["taskset", "-c", &format!("{},{}", bench.cpus[0], bench.cpus[1])]);
     command.args(["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
     seconds(command.args(["-np", "64"]).args(transport.split_whitespace()).arg(program))

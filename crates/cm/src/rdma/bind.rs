@@ -122,6 +122,7 @@ impl Manager {
             id.carrier = Carrier::Stream;
         }
         (id.state, id.backlog, id.reuse_address) = (State::Listen, backlog, false);
+        self.release_early_requests(host);
         Ok(())
     }
 

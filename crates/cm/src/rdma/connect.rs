@@ -154,6 +154,12 @@ impl Manager {
 
     /// Takes a MAD of the CM class that arrived at one of the node's ports.
     pub fn receive(&mut self, host: &dyn Host, from: Peer, mad: &Mad) {
+        if !self.hold_early_request(host, from, mad) {
+            self.dispatch(host, from, mad);
+        }
+    }
+
+    pub(super) fn dispatch(&mut self, host: &dyn Host, from: Peer, mad: &Mad) {
         let Some(port) = host.ports().into_iter().find(|port| port.at == from.port) else { return };
         match self.connections.receive(host.now(), &port, from, mad) {
             Some(Arrival::Request(request)) => self.on_request(host, &port, request),
@@ -164,6 +170,7 @@ impl Manager {
 
     /// Repeats what went unanswered, and gives up on what has been repeated enough.
     pub fn expire(&mut self, host: &dyn Host) {
+        self.release_early_requests(host);
         for (id, indication) in self.connections.expire(host.now()) {
             self.indicate(host, id.index(), indication);
         }

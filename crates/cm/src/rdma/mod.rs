@@ -4,6 +4,7 @@ mod address;
 mod bind;
 mod channel;
 mod connect;
+mod early;
 mod multicast;
 mod resolve;
 mod stream;
@@ -142,6 +143,8 @@ pub struct Manager {
     bindings: FxHashMap<u64, Vec<usize>>,
     memberships: Slab<Membership>,
     connections: Connections,
+    /// The oldest first.
+    early: Vec<early::EarlyRequest>,
     actions: Vec<Action>,
     serial: u32,
     privileged: bool,
@@ -156,6 +159,7 @@ impl Manager {
             bindings: FxHashMap::default(),
             memberships: Slab::new(),
             connections: Connections::new(seed),
+            early: Vec::new(),
             actions: Vec::new(),
             serial: 0,
             privileged,
@@ -227,7 +231,7 @@ impl Manager {
 
     /// When [`Self::expire`] next has something to do.
     pub fn deadline(&self) -> Option<std::time::Instant> {
-        self.connections.deadline()
+        self.early.first().map(|it| it.until).into_iter().chain(self.connections.deadline()).min()
     }
 
     /// Every id of the node, by number.

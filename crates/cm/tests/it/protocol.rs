@@ -173,3 +173,18 @@ fn a_lost_sidr_reply_is_sent_again_without_a_second_request() {
     assert_eq!((answer.qpn, answer.qkey, network.event(SERVER)), (Qpn(18), 0x0123_4567, None));
     network.finish();
 }
+
+#[test]
+fn a_server_that_still_has_a_connection_gets_a_moment_to_listen_again() {
+    let (mut network, ..) = established();
+    network.call(SERVER, Command::Destroy(Id(0))).unwrap();
+    network.dial(PortSpace::Tcp, QpType::Rc, terms(19));
+    network.flush();
+    assert_eq!(network.wait().unwrap().as_millis(), 500);
+    network.flush();
+    network.expect(CLIENT, Rejected, reason::INVALID_SERVICE_ID.into());
+    network.dial(PortSpace::Tcp, QpType::Rc, terms(20));
+    network.flush();
+    network.listen(PortSpace::Tcp, QpType::Rc, 0);
+    assert_eq!(network.expect(SERVER, ConnectRequest, 0).parameters.qpn, Qpn(20));
+}

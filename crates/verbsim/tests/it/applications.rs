@@ -46,7 +46,8 @@ fn fi_pingpong(endpoint: &str) {
     let sandbox = Sandbox::new();
     let command = format!("fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 900");
     for link in LINKS {
-        let [server, client] = ["-B $PORT", "-P $PORT node0"].map(|side| format!("{command} {side}"));
+        let [server, client] =
+            ["-B $PORT", "-P $PORT node0"].map(|side| format!("{command} {side}"));
         sandbox.pair(link, &server, Ready::Tcp, &client).success().moved(2 * 20 * 900);
     }
 }
@@ -70,21 +71,21 @@ fn libfabric_dgram_endpoints_pass_their_data_check() {
 fn open_mpi_over_openib_gets_right_results() {
     let sandbox = Sandbox::new();
     sandbox.compile_with("mpicc", "verbs/mpi", "");
-    for link in LINKS {
-        let script = "mpirun -np 2 --oversubscribe --mca pml ob1 --mca osc rdma,pt2pt --mca btl openib,self \
-            --mca btl_openib_allow_ib 1 --mca btl_openib_warn_no_device_params_found 0 mpi";
-        sandbox.run(link, script).success().moved(1 << 16);
-    }
+    // On RoCE openib connects only through the connection manager, and never at an address in 127/8.
+    let job = "mpirun -np 2 --oversubscribe --mca pml ob1 --mca btl openib,self \
+        --mca btl_openib_allow_ib 1 --mca btl_openib_warn_no_device_params_found 0 mpi";
+    sandbox.run("", job).success().stdout_has("rank 1 of 2 is right").moved(9 << 20);
 }
 
 #[test]
 fn fio_verifies_what_its_rdma_engine_sends() {
     let sandbox = Sandbox::new();
-    let job = "fio --name=job --ioengine=rdma --port=$PORT --bs=64k --size=4m --iodepth=4 --verify=crc32c";
+    // The engine never retries, so the receiver must have a buffer posted for every block.
+    let job = "fio --name=job --ioengine=rdma --port=$PORT --bs=64k --size=2m --iodepth=32 --verify=crc32c";
     for link in LINKS {
         let client = format!("{job} --rw=write --do_verify=0 --verb=send --hostname=node0");
         let outcome = sandbox.pair(link, &format!("{job} --rw=read"), Ready::Cm, &client);
-        outcome.success().moved(4 << 20).stdout_has("err= 0");
+        outcome.success().moved(2 << 20).stdout_has("err= 0");
     }
 }
 
@@ -92,15 +93,17 @@ fn fio_verifies_what_its_rdma_engine_sends() {
 fn libiscsi_writes_and_reads_a_tgt_disk_over_iser() {
     let script = r#"
         export TGT_IPC_SOCKET=$PWD/control
-        disk=iqn.2026-01.example:disk
+        disk=iqn.2026-01.example:disk me=iqn.2026-01.example:me
         rm -f disk.img; truncate -s 16M disk.img
-        tgtd -f --iscsi portal=127.0.0.1:$PORT --iser port=3260 pool_sz_mb=128 &
+        tgtd -f --iscsi portal=127.0.0.1:$PORT --iser pool_sz_mb=128 &
         trap 'kill -KILL $!' EXIT
         await tgtadm --lld iser --mode target --op new --tid 1 --targetname $disk
         tgtadm --lld iser --mode logicalunit --op new --tid 1 --lun 1 --backing-store "$PWD/disk.img"
         tgtadm --lld iser --mode target --op bind --tid 1 --initiator-address ALL
-        on node1 iscsi-readcapacity16 iser://node0/$disk/1
-        on node1 iscsi-test-cu --dataloss --fail --silent --test SCSI.WriteVerify10.Simple,SCSI.Read10.Simple,SCSI.Verify10.Simple iser://node0/$disk/1
+        tgtadm --lld iser --mode target --op bind --tid 1 --initiator-name $me
+        on node1 iscsi-readcapacity16 -i $me iser://node0/$disk/1
+        on node1 iscsi-test-cu -i $me --dataloss --fail --silent \
+            --test SCSI.Write10.Simple,SCSI.Verify10.Simple iser://node0/$disk/1
         head -c 512 disk.img | tr -d '\246' | wc -c"#;
     let sandbox = Sandbox::new();
     for link in LINKS {

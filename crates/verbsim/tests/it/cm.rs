@@ -32,7 +32,8 @@ fn rping_validates_its_data() {
     let sandbox = Sandbox::new();
     // `-q` makes rping manage its own queue pair.
     for (link, flags) in LINKS.into_iter().zip(["-V", "-V -q"]) {
-        let [server, client] = ["-s", "-c -a node0"].map(|side| format!("rping {side} {flags} -C 20 -S 5000"));
+        let [server, client] =
+            ["-s", "-c -a node0"].map(|side| format!("rping {side} {flags} -C 20 -S 5000"));
         sandbox.pair(link, &server, Ready::Cm, &client).success().moved(2 * 20 * 5000);
     }
 }
@@ -85,7 +86,7 @@ fn mckey_reaches_every_member() {
 #[test]
 fn rstream_verifies_its_data() {
     let sandbox = Sandbox::new();
-    for (link, mode) in LINKS.into_iter().zip(["blocking", "async"]) {
+    for (link, mode) in LINKS.into_iter().zip(["blocking", "nonblocking"]) {
         let command = format!("rstream -T verify -T {mode} -S 65536 -C 8 -I 2");
         let outcome = sandbox.pair(link, &command, Ready::Cm, &format!("{command} -s node0"));
         outcome.success().moved(2 * 2 * 8 * 65536);

@@ -35,7 +35,8 @@ fn mooncake_reads_and_writes() {
 fn pytorch_rpc_returns_the_right_tensor() {
     let sandbox = sandbox();
     sandbox.write("torch_rpc.py", include_str!("../programs/torch_rpc.py"));
-    let worker = |rank| format!("MASTER_ADDR=node0 MASTER_PORT=$PORT $BIN/python torch_rpc.py {rank}");
+    let worker =
+        |rank| format!("MASTER_ADDR=node0 MASTER_PORT=$PORT $BIN/python torch_rpc.py {rank}");
     for link in LINKS {
         sandbox.pair(link, &worker(0), Ready::Tcp, &worker(1)).success().moved(4 * (8 << 20));
     }
