@@ -27,7 +27,7 @@ pub struct UpArgs {
     /// Be the detached fabric process of the `up` that started this one
     #[arg(long, hide = true)]
     detached: bool,
-    /// Be the detached fabric, with these options as JSON, that runs with `--address` share
+    /// Make the fabric, with these options as JSON, that runs with `--address` share
     #[arg(long, hide = true)]
     shared: Option<String>,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub struct DownArgs {
 
 pub fn up(mut args: UpArgs) -> anyhow::Result<ExitCode> {
     if let Some(options) = &args.shared {
-        (args.options, args.detached) = (serde_json::from_str(options)?, true);
+        args.options = serde_json::from_str(options)?;
     }
     if !args.foreground && !args.detached {
         return detach();

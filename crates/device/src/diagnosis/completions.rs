@@ -61,6 +61,7 @@ impl Adapter<'_> {
             }
             (None, Some(id)) => format!("receive wr_id {id} failed"),
             (None, None) if far_end.is_some() && !is_unmapped(failure) => return,
+            (None, None) if self.binding.iwarp => "its connection ends".into(),
             (None, None) => {
                 "a request of its peer was refused, so it enters the error state".into()
             }
@@ -129,6 +130,7 @@ impl Adapter<'_> {
             Failure::ReceiveTooSmall { .. } => {
                 Some("post receives as large as the largest message")
             }
+            Failure::NoReceive => Some("post receives before the peer can send"),
             Failure::NotEnabled(_) => Some("set them at the responder, on the way to INIT"),
             Failure::Malformed(Malformed::Mtu { .. }) => Some("set the same path_mtu at both ends"),
             Failure::Malformed(Malformed::TooManyReads(_)) => {
@@ -177,6 +179,11 @@ impl Adapter<'_> {
             return (format!("{name} {}", found.0), found.1);
         }
         let cause = format!("{name} did not acknowledge PSN {psn}, with retry_cnt {}", tries - 1);
+        if let Some(route) = binding.connection.udp.filter(|_| self.core.board.faults() == 0) {
+            let fix = "check the peer's QPN, PSN and state, that path_mtu fits active_mtu at both \
+                       ends, and that no firewall drops the packets";
+            return (format!("{cause}, over UDP to {}", route.to), Some(fix));
+        }
         match (self.core.faults.culprits().join(" and "), self.core.board.faults()) {
             (_, 0) => (cause, Some("raise timeout or retry_cnt, if the peer or its link was late")),
             (faults, _) if faults.is_empty() => (cause, Some("see `verbsim fault list`")),

@@ -315,7 +315,8 @@ impl Engine {
             terms,
             max_segment: fpdu::max_segment(mss as usize) as u32,
             max_message: core.device(port.device).limits.max_message,
-            sink_access: Access::LOCAL_WRITE,
+            // Soft-iWARP asks for less than the standard does, and programs have come to rely on it.
+            sink_access: if core.strict.on { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE },
         };
         let stream = qp.drive(core, Readable::default(), |machine, adapter| {
             adapter.binding.migrated = true;

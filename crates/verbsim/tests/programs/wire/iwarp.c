@@ -1,7 +1,7 @@
 /* What sets an RNIC apart, with both ends of each connection in one process. */
 #include "cm/harness.h"
 
-enum { SIZE = 8 << 20, ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
+enum { SIZE = 3 << 20, ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
 
 static struct end {
 	struct rdma_cm_id *id;
@@ -207,4 +207,12 @@ CASE(what_only_infiniband_has_is_refused)
 	init.qp_type = IBV_QPT_RC;
 	unconnected = ibv_create_qp(client.id->pd, &init);
 	EQUAL(ibv_modify_qp(unconnected, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE), EINVAL);
+}
+
+CASE(a_read_into_a_region_without_remote_write)
+{
+	connect_ends();
+	client.mr = ibv_reg_mr(client.id->pd, client.bytes, 8, IBV_ACCESS_LOCAL_WRITE);
+	EQUAL(post(&client, IBV_WR_RDMA_READ, 0, 8, 0, 1), 0);
+	EQUAL(completion(&client).status, IBV_WC_SUCCESS);
 }
