@@ -87,7 +87,8 @@ impl Engine {
     }
 
     fn words(&self, id: Id<DeviceMemory>, offset: u64, length: usize) -> Result<Memory> {
-        require(offset.is_multiple_of(WORD), "an offset in device memory is a multiple of 4")?;
+        let aligned = (offset | length as u64).is_multiple_of(WORD);
+        require(aligned, "the offset and the length of a copy must be multiples of 4")?;
         self.core.device_memory.get(id)?.part(offset, length as u64)
     }
 

@@ -64,6 +64,21 @@ fn wrong_arguments_are_refused() {
 }
 
 #[test]
+fn the_corners_of_verbs_work() {
+    passes("features");
+}
+
+/// Only waking the helper thread, or waiting for it, may take a system call now and then.
+#[test]
+fn a_send_needs_no_allocation_and_no_system_call() {
+    let sandbox = Sandbox::new();
+    let script = "strace -ff -o trace fast_path >&2; cat $(grep -l 'fast path begins' trace.*)";
+    let outcome = sandbox.compile("verbs/fast_path", "").run("", script);
+    let calls = outcome.success().moved(10_000 * 8).stdout.split("fast path").nth(1).unwrap();
+    assert!(calls.lines().count() < 10_000 / 20, "{calls}");
+}
+
+#[test]
 fn a_program_that_uses_dlopen() {
     for outcome in on_both_links("dlopen", "dlopen") {
         assert_eq!(outcome.totals().bytes, 4096);

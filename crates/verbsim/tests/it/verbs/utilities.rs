@@ -4,7 +4,7 @@ use verbsim_testkit::{LINKS, Outcome, Ready, Sandbox};
 
 fn pair(link: &str, command: &str) -> Outcome {
     let server = format!("{command} -p $PORT");
-    let outcome = Sandbox::new().pair(link, &server, Ready::Tcp, &format!("{server} node0"));
+    let outcome = Sandbox::new().timeout(180).pair(link, &server, Ready::Tcp, &format!("{server} node0"));
     outcome.success();
     outcome
 }
@@ -62,7 +62,8 @@ fn xsrq_pingpong() {
     }
 }
 
-/// `-a` takes each power of two from 2 bytes to 8 MiB.
+/// `-a` takes each power of two from 2 bytes to 8 MiB, and spends a fifth of a second on each to
+/// measure the processor's clock.
 fn all_sizes(program: &str) {
     for link in LINKS {
         pair(link, &format!("{program} -F -a -n 5")).moved(5 * ((16 << 20) - 2));
