@@ -44,6 +44,8 @@ pub(crate) struct Helper {
     shared: Arc<Shared>,
     /// It may sleep for longer than a nap.
     parked: bool,
+    /// There has been work since its last pass, though the program may have done it all.
+    wanted: bool,
 }
 
 /// What the helper does after a pass.
@@ -80,7 +82,7 @@ impl Helper {
         .map_err(Error::system("cannot start the helper thread"))?;
         let _ = started.recv();
         table.bell.0.arm();
-        Ok(Self { shared, parked: true })
+        Ok(Self { shared, parked: true, wanted: false })
     }
 
     pub fn doorbell(&self) -> BorrowedFd<'_> {
@@ -109,6 +111,7 @@ impl Helper {
     /// There is work that the helper must do within a nap, unless the program does it first.
     #[inline]
     pub fn keep_awake(&mut self) {
+        self.wanted = true;
         if self.parked {
             self.rouse();
         }
@@ -195,7 +198,8 @@ impl Engine {
             return Next::Again;
         }
         // Staying up for one more nap spares a program that is busy a system call with each post.
-        let busy = polling || worked.is_some_and(|worked| now - worked < NAP);
+        let wanted = mem::take(&mut self.core.helper.wanted) && due.is_none();
+        let busy = polling || wanted || worked.is_some_and(|worked| now - worked < NAP);
         let soon = busy || blocked || agenda.stalled || agenda.count(List::Lazy) > 0;
         let wait = due
             .map(|due| due.saturating_duration_since(now))

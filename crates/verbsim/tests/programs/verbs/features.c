@@ -251,7 +251,8 @@ CASE(multicast_reaches_each_member)
 		meet();
 		if (requester)
 			OK(post(sender, wr));
-		for (int i = 0; i < attached; i++)
+		/* An InfiniBand switch forwards only to ports that joined at the administrator. */
+		for (int i = 0; i < attached && (requester || gid_index); i++)
 			CHECK(COMPLETES(IBV_WC_SUCCESS).wr_id < attached);
 		meet();
 		NO_COMPLETION();
