@@ -71,7 +71,7 @@ fn a_wrong_tap_is_named() {
 }
 
 #[test]
-fn perftest_streams_and_echoes_frames() {
+fn perftest_streams_frames() {
     let script = r#"
         a=02:00:00:00:00:0a b=02:00:00:00:00:0b
         on node1 raw_ethernet_bw --server -F -s 1000 -D 2 -B $b -E $a >server & server=$!
@@ -79,4 +79,26 @@ fn perftest_streams_and_echoes_frames() {
         wait $server
         awk '$1 == 1000 && $2 > 0 { found = 1 } END { exit !found }' server"#;
     Sandbox::new().run(ROCE, script).success().moved(100_000);
+}
+
+#[test]
+fn perftest_echoes_frames() {
+    let script = r#"
+        a=02:00:00:00:00:0a b=02:00:00:00:00:0b
+        on node1 stdbuf -oL raw_ethernet_lat --server -F -n 200 -B $b -E $a >server & server=$!
+        await grep -q '#bytes' server
+        raw_ethernet_lat --client -F -n 200 -B $a -E $b
+        wait $server"#;
+    Sandbox::new().run(ROCE, script).success().moved(2 * 200 * 60).stdout_has("t_typical");
+}
+
+/// The suite runs these tests only as root, which a user namespace makes it.
+#[test]
+fn pyverbs_passes_its_raw_flow_and_rss_tests() {
+    let sandbox = Sandbox::new();
+    sandbox.write("run.py", include_str!("../pyverbs/run.py"));
+    let script = "unshare --user --map-root-user verbsim run --link roce -- \
+        python3 run.py -k raw_qp -k test_flow -k rss";
+    let outcome = sandbox.shell(script);
+    outcome.success().moved(80_000).stderr_lacks("skipped").stderr_has("Ran 15 tests");
 }

@@ -322,6 +322,54 @@ CASE(a_frame_without_a_receive_is_counted)
 	}
 }
 
+CASE(a_dead_receiver_holds_no_sender_up)
+{
+	struct ibv_qp *qp = link_up(1);
+
+	if (!requester) {
+		ARRIVES(qp, 99);
+		raise(SIGKILL);
+	}
+	for (int round = 0; round < 8; round++)
+		SUCCEEDS(qp, tso(tcp4, HEADER, 1 << 18, 1448));
+	exit(0);
+}
+
+CASE(a_shared_queue_takes_frames_and_wakes_its_channel)
+{
+	if (requester) {
+		SUCCEEDS(link_up(0), udp(7));
+		return;
+	}
+	struct ibv_comp_channel *channel = MADE(ibv_create_comp_channel(context));
+
+	cq = MADE(ibv_create_cq(context, DEPTH, NULL, channel, 0));
+	struct ibv_qp_init_attr_ex shape = raw_shape();
+	shape.srq = MADE(ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1 } }));
+	struct ibv_qp *qp = ready(shape);
+	OK(post_receive(qp, 0, SLOT));
+	CATCH_ALL(qp, IBV_FLOW_ATTR_ALL_DEFAULT);
+	OK(ibv_req_notify_cq(cq, 0));
+	meet();
+	CHECK(readable(channel->fd, PATIENCE_MS));
+	ARRIVES(qp, 7);
+	OK(ibv_close_device(context));
+}
+
+CASE(a_port_that_is_down_carries_nothing)
+{
+	struct ibv_qp *qp = link_up(2);
+
+	if (requester) {
+		OK(system("verbsim link down node1"));
+		SUCCEEDS(qp, udp(1));
+		OK(system("verbsim link up node1"));
+		SUCCEEDS(qp, udp(2));
+	} else {
+		ARRIVES(qp, 2);
+	}
+}
+
 CASE(flows_steer_by_priority)
 {
 	struct ibv_qp *qp = link_up(8);
