@@ -26,7 +26,7 @@ fn a_stopped_peer_stalls_only_its_own_connection() {
 }
 
 #[test]
-fn a_peer_that_scribbles_on_shared_memory_harms_nobody_else() {
+fn a_peer_that_scribbles_on_shared_memory_crashes_and_hangs_nobody_else() {
     soak(Sandbox::new(), "", "scribbling_peers");
 }
 
