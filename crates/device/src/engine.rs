@@ -88,7 +88,7 @@ impl Engine {
             return Err(Error::FabricGone);
         };
         let board =
-            Shared::<Board>::open(fds.first().ok_or(Error::FabricGone)?).map_err(no_memory)?;
+            Shared::<Board>::open_guarded(fds.first().ok_or(Error::FabricGone)?, usize::MAX).map_err(no_memory)?;
         let core = Core {
             keys: Keys::new(me.process),
             faults: Faults::default(),

@@ -6,6 +6,7 @@
 
 mod bell;
 pub mod channel;
+mod checkers;
 mod file;
 mod guard;
 mod mapping;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
 /// A layout that may be placed in memory that other processes write.
 ///
@@ -52,6 +52,18 @@ impl<T: Shareable> Shared<T> {
         // SAFETY: the range is the mapping just made, and the advice does not change its content.
         let _ = unsafe { mm::madvise(base, size, Advice::LinuxDontDump) };
         NonNull::new(base.cast()).map(Self).ok_or_else(|| io::ErrorKind::OutOfMemory.into())
+    }
+
+    /// Maps another's memory so that a stray store from here cannot reach the pages before byte
+    /// `writable_from`. It faults instead, in the process that is to blame.
+    pub fn open_guarded(file: impl AsFd, writable_from: usize) -> io::Result<Self> {
+        let shared = Self::open(file)?;
+        let page = rustix::param::page_size();
+        let whole = writable_from >= size_of::<T>();
+        let length = if whole { size_of::<T>() } else { writable_from / page * page };
+        // SAFETY: the range lies in the mapping just made, and stays readable.
+        unsafe { mm::mprotect(shared.0.as_ptr().cast(), length, MprotectFlags::READ)? };
+        Ok(shared)
     }
 }
 

@@ -216,6 +216,7 @@ impl Memory {
 
     /// Makes every page present, as pinning would, and fails where pinning would.
     pub fn populate(&self, for_writing: bool) -> Result<(), Fault> {
+        crate::checkers::written_elsewhere(self.address, self.length);
         let page = rustix::param::page_size() as u64;
         let start = self.address & !(page - 1);
         let length = (self.address + self.length - start) as usize;

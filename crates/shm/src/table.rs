@@ -75,20 +75,23 @@ impl Board {
 pub struct Table {
     /// The totals of the requests that this process completed, for a run's summary.
     pub totals: Totals,
-    pub bell: Alone<Bell>,
     pub presence: Presence,
+    keys: [KeyRecord; MAX_KEYS],
     ports: [PortCounters; MAX_DEVICES * MAX_PORTS],
     faults: [FaultRecord; MAX_FAULTS],
     testimonies: [Testimony; TESTIMONIES],
     flows: [Flow; MAX_FLOWS],
+    pub bell: Alone<Bell>,
     qps: [QpRecord; MAX_QPS],
-    keys: [KeyRecord; MAX_KEYS],
 }
 
 // SAFETY: it holds only atomics, and padding that is never read.
 unsafe impl Shareable for Table {}
 
 impl Table {
+    /// Peers write only from here on. The keys come before, since they direct others' copies.
+    pub const PEERS_WRITE_FROM: usize = std::mem::offset_of!(Self, bell);
+
     #[inline]
     pub fn qp(&self, slot: u32) -> &QpRecord {
         &self.qps[slot as usize % MAX_QPS]

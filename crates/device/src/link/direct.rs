@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
 use smallvec::SmallVec;
 use verbsim_shm::remote::{MAX_PIECES, Remote};
 use verbsim_shm::table::{KeyRecord, QpRecord};
@@ -27,6 +28,8 @@ const BATCH_BYTES: u64 = 1 << 20;
 const MAX_LENGTH: u64 = 1 << 30;
 /// No copy that is running takes this long.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);
+/// After this long, a peer that a signal has stopped holds up the other connections no more.
+const STOP_PATIENCE: Duration = Duration::from_millis(20);
 
 /// Where a request's range lies in the peer, if `key` lets the peer's queue pair have it.
 #[inline]
@@ -218,6 +221,14 @@ pub(super) fn is_nudge(packet: &Packet) -> bool {
     packet.operation == Operation::Acknowledge && packet.solicited
 }
 
+fn is_stopped(pid: u32) -> bool {
+    let mut status = [0; 128];
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(format!("/proc/{pid}/stat"), flags, Mode::empty());
+    let length = file.and_then(|file| rustix::io::read(file, &mut status)).unwrap_or(0);
+    status[..length].rsplit(|byte| *byte == b')').next().is_some_and(|it| it.starts_with(b" T"))
+}
+
 impl Engine {
     /// Waits for the direct copies whose key and slot match. False if one does not end.
     pub(crate) fn await_copies(&mut self, matches: impl Fn(u32, u32) -> bool) -> bool {
@@ -230,7 +241,8 @@ impl Engine {
             while inlet.inbound.copying().is_some_and(|(key, slot)| matches(key, slot))
                 && peer.remote.reaches(&peer.table)
             {
-                if start.elapsed() > COPY_PATIENCE {
+                let waited = start.elapsed();
+                if waited > COPY_PATIENCE || (waited > STOP_PATIENCE && is_stopped(peer.info.pid)) {
                     return false;
                 }
                 std::thread::yield_now();
