@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True)
 class PortCounters:
-    """One port's traffic, headers included, and those of its error counts that are not zero."""
+    """One port's packets and payload, and those of its error counts that are not zero."""
 
     node: str
     ifname: str

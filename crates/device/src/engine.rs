@@ -77,7 +77,7 @@ impl Engine {
         let mut fabric = Fabric::open()?;
         let no_memory = Error::system("cannot map shared memory");
         let (table, table_file) = Shared::<Table>::create("verbsim-table").map_err(&no_memory)?;
-        let table: &Table = Box::leak(Box::new(table));
+        let table: &Table = table.leak();
         let (ours, theirs) = UnixStream::pair().map_err(Error::system("cannot make a socket"))?;
         let notices = Hidden::<Connection>::new(ours);
         let helper = Helper::start(table, notices.as_fd())?;
@@ -88,7 +88,8 @@ impl Engine {
             return Err(Error::FabricGone);
         };
         let board =
-            Shared::<Board>::open_guarded(fds.first().ok_or(Error::FabricGone)?, usize::MAX).map_err(no_memory)?;
+            Shared::<Board>::open_guarded(fds.first().ok_or(Error::FabricGone)?, usize::MAX)
+                .map_err(no_memory)?;
         let core = Core {
             keys: Keys::new(me.process),
             faults: Faults::default(),
@@ -97,7 +98,7 @@ impl Engine {
             calm: 0,
             links: Links::new(),
             wire: Wire::default(),
-            board: &**Box::leak(Box::new(board)),
+            board: board.leak(),
             notices: Some(notices),
             me,
             fabric,

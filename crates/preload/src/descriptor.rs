@@ -9,9 +9,10 @@ use std::ffi::c_void;
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Once};
 
 use verbsim_ipc::hidden::FdSet;
+use verbsim_shm::lock::{Mutex, MutexGuard};
 
 use crate::hook::{Call, Step};
 
@@ -52,7 +53,7 @@ static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
 static CLAIMED: FdSet = FdSet::new();
 
 fn table() -> MutexGuard<'static, Table> {
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
+    TABLE.lock()
 }
 
 /// Keeps `fork` from copying the table while another thread has it locked.

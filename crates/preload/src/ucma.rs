@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use verbsim_abi::ucma::{
     RDMA_USER_CM_CMD_GET_EVENT, RDMA_USER_CM_CMD_MIGRATE_ID, RDMA_USER_CM_CMD_SET_OPTION,
@@ -11,6 +11,7 @@ use verbsim_abi::ucma::{
 use verbsim_ipc::cm::{ChannelId, Reply, Request, Response, channel_of, take_signals};
 use verbsim_ipc::hidden::Hidden;
 use verbsim_ipc::{Connection, Service};
+use verbsim_shm::lock::Mutex;
 use zerocopy::FromBytes;
 
 use crate::barrier::errno;
@@ -31,7 +32,7 @@ static IDLE: Mutex<Vec<(u32, Hidden<Connection>)>> = Mutex::new(Vec::new());
 /// The pool's lock is only tried, so neither `fork` nor a signal handler can meet it held for ever.
 fn ask(request: &Request) -> io::Result<(Response, Vec<OwnedFd>)> {
     let process = std::process::id();
-    let idle = IDLE.try_lock().ok().and_then(|mut idle| {
+    let idle = IDLE.try_lock().and_then(|mut idle| {
         idle.retain(|(owner, _)| *owner == process);
         idle.pop()
     });
@@ -40,7 +41,7 @@ fn ask(request: &Request) -> io::Result<(Response, Vec<OwnedFd>)> {
         None => Hidden::new(Connection::open(Service::Ucma)?.into_fd()),
     };
     let answer = connection.call(request, &[])?;
-    if let Ok(mut idle) = IDLE.try_lock() {
+    if let Some(mut idle) = IDLE.try_lock() {
         idle.push((process, connection));
     }
     Ok(answer)

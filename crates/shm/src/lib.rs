@@ -6,9 +6,9 @@
 
 mod bell;
 pub mod channel;
-mod checkers;
 mod file;
 mod guard;
+pub mod lock;
 mod mapping;
 mod memory;
 pub mod pages;
@@ -20,6 +20,7 @@ pub mod socket;
 mod sync;
 pub mod table;
 mod testimony;
+mod valgrind;
 
 pub use bell::Bell;
 pub use mapping::{Shareable, Shared};

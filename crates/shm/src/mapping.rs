@@ -54,6 +54,12 @@ impl<T: Shareable> Shared<T> {
         NonNull::new(base.cast()).map(Self).ok_or_else(|| io::ErrorKind::OutOfMemory.into())
     }
 
+    /// Keeps the mapping for as long as the process lives.
+    pub fn leak(self) -> &'static T {
+        // SAFETY: the mapping is now never unmapped.
+        unsafe { std::mem::ManuallyDrop::new(self).0.as_ref() }
+    }
+
     /// Maps another's memory so that a stray store from here cannot reach the pages before byte
     /// `writable_from`. It faults instead, in the process that is to blame.
     pub fn open_guarded(file: impl AsFd, writable_from: usize) -> io::Result<Self> {

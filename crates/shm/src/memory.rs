@@ -153,7 +153,10 @@ impl Memory {
         let (access, size) = (ProtFlags::READ | ProtFlags::WRITE, length.max(1));
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE)? };
-        Ok(Self { length: length as u64, ..Self::owning(Pages { address: base as usize, length: size }) })
+        Ok(Self {
+            length: length as u64,
+            ..Self::owning(Pages { address: base as usize, length: size })
+        })
     }
 
     /// Whether the program gave the pages, rather than verbsim.
@@ -162,7 +165,11 @@ impl Memory {
     }
 
     pub(crate) fn owning(pages: Pages) -> Self {
-        Self { address: pages.address as u64, length: pages.length as u64, pages: Some(Arc::new(pages)) }
+        Self {
+            address: pages.address as u64,
+            length: pages.length as u64,
+            pages: Some(Arc::new(pages)),
+        }
     }
 
     /// A range of the program's. It need not be mapped, now or later.
@@ -216,7 +223,7 @@ impl Memory {
 
     /// Makes every page present, as pinning would, and fails where pinning would.
     pub fn populate(&self, for_writing: bool) -> Result<(), Fault> {
-        crate::checkers::written_elsewhere(self.address, self.length);
+        crate::valgrind::written_elsewhere(self.address, self.length);
         let page = rustix::param::page_size() as u64;
         let start = self.address & !(page - 1);
         let length = (self.address + self.length - start) as usize;

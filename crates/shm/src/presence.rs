@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::lock::Mutex;
+
 /// The bits of a robust futex that hold its owner.
 const THREAD_MASK: u32 = 0x3fff_ffff;
 
@@ -40,6 +42,9 @@ impl Presence {
             entry: 0,
             secret,
         }));
+        // Leak checkers do not count the kernel's pointer to it.
+        static LISTS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+        LISTS.lock().push(&raw const *list as usize);
         (list.first, list.entry) = (&raw const list.entry as usize, &raw const list.first as usize);
         list.futex_offset = (self.thread.as_ptr() as usize).wrapping_sub(list.first) as isize;
         // SAFETY: the list is well formed and lasts for ever. The kernel changes only a word that

@@ -4,13 +4,14 @@
 
 use std::fmt::Write;
 use std::io::stderr;
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::LazyLock;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 use verbsim_ipc::observe::Request;
 use verbsim_ipc::{Connection, Membership, Service};
+use verbsim_shm::lock::{Mutex, MutexGuard};
 
 use super::{Code, Finding, SETTINGS, Severity, count};
 
@@ -32,7 +33,12 @@ struct Seen {
 
 /// Gives up on a lock that a thread held when this process was forked.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    (0..1000).find_map(|_| mutex.try_lock().inspect_err(|_| rustix::thread::sched_yield()).ok())
+    (0..1000).find_map(|_| {
+        mutex.try_lock().or_else(|| {
+            rustix::thread::sched_yield();
+            None
+        })
+    })
 }
 
 fn seen() -> Option<MutexGuard<'static, Seen>> {

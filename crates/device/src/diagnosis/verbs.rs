@@ -1,9 +1,8 @@
 //! Explaining, tracing and failing calls, while the probes of a device's limits stay silent.
 
-use std::sync::Mutex;
-
 use rustix::io::Errno;
 use verbsim_fault::FAILABLE_VERBS;
+use verbsim_shm::lock::Mutex;
 use verbsim_transport::TransitionError;
 
 use super::output::{lock, say};

@@ -167,8 +167,11 @@ impl Binding {
 impl Adapter<'_> {
     #[inline]
     pub(crate) fn copy_directly(&mut self, queue: &SendQueue, first: u32, psn: Psn) -> u32 {
-        let plain = matches!(self.binding.kind, QpType::Rc | QpType::Uc) && self.core.links.shortcuts;
-        let Some(hop) = plain.then(|| self.core.hop(self.binding, false)).flatten() else { return 0 };
+        let plain =
+            matches!(self.binding.kind, QpType::Rc | QpType::Uc) && self.core.links.shortcuts;
+        let Some(hop) = plain.then(|| self.core.hop(self.binding, false)).flatten() else {
+            return 0;
+        };
         let peer = &self.core.links.peers[hop.peer];
         if peer.remote.rung() == Rung::Ring {
             return 0;
@@ -191,12 +194,14 @@ impl Adapter<'_> {
         }
         let lengths = (0..count).map(|index| queue.entry(first.wrapping_add(index)).length);
         let mtu = binding.connection.mtu;
-        let (packets, bytes) = lengths.fold((0, 0), |sum, n| (sum.0 + mtu.packets(n as u32), sum.1 + n));
+        let (packets, bytes) =
+            lengths.fold((0, 0), |sum, n| (sum.0 + mtu.packets(n as u32), sum.1 + n));
         if count > 0 {
             far.live.rq_psn.store(psn.plus(packets).get(), Release);
         }
         outbound.end_copy();
-        let (data, headers) = ((packets, bytes), (count * u32::from(binding.kind.is_reliable()), 0));
+        let (data, headers) =
+            ((packets, bytes), (count * u32::from(binding.kind.is_reliable()), 0));
         let (sent, returned) = if reads { (headers, data) } else { (data, headers) };
         hop.flow.sent_packets.add(sent.0.into());
         hop.flow.sent_bytes.add(sent.1);
@@ -205,7 +210,8 @@ impl Adapter<'_> {
         if count > 0 && !binding.connection.introduced {
             // A queue pair in RTR raises an event at its first packet, so it must hear of this one.
             let in_rtr = far.state.load(Relaxed) == QpState::Rtr as u32;
-            binding.connection.introduced = !in_rtr || links.push(hop, &nudge(), |_| Ok(())).is_ok();
+            binding.connection.introduced =
+                !in_rtr || links.push(hop, &nudge(), |_| Ok(())).is_ok();
         }
         count
     }

@@ -145,7 +145,8 @@ impl Core {
         let no_memory = Error::system("cannot map a peer's shared memory");
         let (outbound, inbound) =
             channel::open(lanes, me > info.process, me < info.process).map_err(&no_memory)?;
-        let table = Shared::<Table>::open_guarded(table, Table::PEERS_WRITE_FROM).map_err(no_memory)?;
+        let table =
+            Shared::<Table>::open_guarded(table, Table::PEERS_WRITE_FROM).map_err(no_memory)?;
         let remote = Remote::probe(&table, mem.as_ref().map(AsFd::as_fd), links.best_rung);
         let mem = mem.filter(|_| remote.rung() == Rung::Mem).map(Hidden::new);
         let (process, doorbell) = (info.process, Hidden::new(doorbell));
@@ -157,7 +158,8 @@ impl Core {
             doorbell,
             mem,
             is_self: process == me,
-            full: None, pages: PeerPages::default(),
+            full: None,
+            pages: PeerPages::default(),
         };
         let index = links.peers.insert(peer);
         links.by_process.insert(process, index);

@@ -4,11 +4,13 @@ mod helper;
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
+use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 pub(crate) use helper::Helper;
+
+use verbsim_shm::lock::{Mutex, MutexGuard};
 
 use crate::context::Heritage;
 use crate::{Completion, Cq, Engine, Id, Result};
@@ -34,7 +36,7 @@ thread_local! {
 
 #[inline]
 fn state() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    STATE.lock()
 }
 
 /// The engine, for one thread. Nothing may block while it is held.

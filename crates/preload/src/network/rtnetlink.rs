@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{mem, slice};
 
 use libc::{iovec, msghdr, nlmsghdr, sockaddr_nl, socklen_t};
 use rustix::net::{RecvFlags, SendFlags};
 use verbsim_ipc::hosts::{Answer, Request};
+use verbsim_shm::lock::Mutex;
 
 use super::ask;
 use crate::descriptor::{self, Descriptor, borrow, find_as, is_claimed};
@@ -50,7 +51,7 @@ impl Socket {
         }
         let question = Request::Netlink { request: request.into(), port_id: bound_address(fd) };
         let Answer { messages, is_whole } = ask(&question).unwrap_or_default();
-        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = self.0.lock();
         queue.extend(messages.into_iter().map(|message| (message, false)));
         match queue.back_mut().filter(|_| is_whole) {
             // The kernel acknowledges an empty message, which makes the socket readable.
@@ -76,7 +77,7 @@ impl Socket {
         vectors: &[iovec],
         flags: c_int,
     ) -> Option<(isize, bool)> {
-        let mut queue = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = self.0.lock();
         let (message, ends_wake_up) = queue.front()?;
         let mut rest = &message[..];
         for vector in vectors.iter().filter(|vector| vector.iov_len > 0) {

@@ -6,8 +6,8 @@ mod transfer;
 use std::ffi::c_void;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
@@ -15,6 +15,7 @@ use verbsim_ipc::hidden::Hidden;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::umad::Request;
 use verbsim_ipc::{Connection, Service};
+use verbsim_shm::lock::Mutex;
 
 use crate::descriptor::Descriptor;
 use crate::devices::Opened;
@@ -93,7 +94,7 @@ fn device_error(error: io::Error) -> io::Error {
 
 impl Umad {
     fn call(&self, request: &Request) -> io::Result<u32> {
-        call(&mut self.control.lock().unwrap_or_else(PoisonError::into_inner), request, &[])
+        call(&mut self.control.lock(), request, &[])
     }
 }
 

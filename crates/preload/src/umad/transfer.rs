@@ -3,7 +3,6 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -72,7 +71,7 @@ impl Umad {
         } else if buffer.len() < header_size {
             return Step::Fail(libc::EINVAL);
         }
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.held.lock();
         let (mut packet, mut size) = held.take().unwrap_or(([0; HEADER + Mad::SIZE], 0));
         if size == 0 {
             let room = buffer.len() - header_size;

@@ -97,10 +97,10 @@ fn another_user_cannot_join() {
     // Root, who runs these tests, passes the directory's permissions and meets the fabric's own check.
     let mut fabric = sandbox
         .command("verbsim")
-        .args(["up", "--foreground", "--fabric", "mine"])
+        .args(["up", "--foreground", "--fabric", "ours"])
         .spawn()
         .unwrap();
-    let outcome = sandbox.shell("await verbsim run -q --fabric mine -- printenv VERBSIM_FABRIC; echo -n $PWD/run/verbsim-$UID/mine");
+    let outcome = sandbox.shell("await verbsim run -q --fabric ours -- printenv VERBSIM_FABRIC; echo -n $PWD/run/verbsim-$UID/ours");
     let place = verbsim_ipc::Membership { directory: outcome.stdout.into(), node: None, run: 0 };
     let joined = place.open(verbsim_ipc::Service::Verbs);
     fabric.kill().and_then(|()| fabric.wait()).unwrap();

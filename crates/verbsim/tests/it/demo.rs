@@ -65,7 +65,7 @@ fn traffic_goes_through_the_device_and_port_that_a_program_chose() {
             .as_array()
             .unwrap()
             .iter()
-            .filter(|port| port["tx_bytes"].as_u64() > Some(20 * 4096));
+            .filter(|port| port["tx_bytes"].as_u64() >= Some(20 * 4096));
         let busy: Vec<_> =
             busy.map(|it| format!("{} {} {}", it["node"], it["ifname"], it["port"])).collect();
         assert_eq!(busy, [r#""node0" "vsim1" 2"#, r#""node1" "vsim0" 2"#]);

@@ -1,4 +1,4 @@
-//! Telling the tools that check a program what they cannot see for themselves.
+//! Telling valgrind what it cannot see for itself.
 
 use std::arch::asm;
 
