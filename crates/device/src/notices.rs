@@ -22,6 +22,7 @@ impl Engine {
                 Ok(Some((Notice::Receive(datagram), _))) => self.receive_datagram(datagram),
                 Ok(Some((Notice::Frame(rule, frame), _))) => self.receive_from_tap(rule, &frame),
                 Ok(Some((Notice::Stream(it), mut fds))) => self.take_stream(it, fds.pop()),
+                Ok(Some((Notice::RemindPeer(stream), _))) => self.remind_peer(stream),
                 Ok(Some((Notice::CloseStream(stream), _))) => self.close_stream(stream),
                 Ok(Some((Notice::FaultsChanged, _))) => self.follow_faults(),
                 Ok(Some((Notice::FaultDue(id), _))) => self.fault_due(id),

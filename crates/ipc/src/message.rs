@@ -110,4 +110,6 @@ pub enum Notice {
     Stream(Handover),
     /// The program has disconnected or destroyed the id of this connection.
     CloseStream(StreamId),
+    /// Send an empty WRITE on this connection, if the peer has yet to send anything.
+    RemindPeer(StreamId),
 }

@@ -205,6 +205,7 @@ impl Engine {
             .insert(id, Qp { machine, stream: None, binding, init, watch, openings: 1, groups });
         core.count_uses(&init, 1);
         core.qpns.insert((device, qpn), id);
+        self.start_idle(id)?;
         Ok((id, qpn, capacity))
     }
 

@@ -21,12 +21,12 @@ pub struct Outbox {
     messages: Vec<Outgoing>,
     /// The queue pair that the last message is for and its count of datagrams, if it may grow.
     open: Option<(Qpn, u16)>,
-    pub runs: bool,
+    runs: bool,
 }
 
 impl Outbox {
-    pub fn new(runs: bool) -> Self {
-        Self { bytes: vec![0; SIZE].into(), messages: Vec::new(), open: None, runs }
+    pub fn new() -> Self {
+        Self { bytes: vec![0; SIZE].into(), messages: Vec::new(), open: None, runs: true }
     }
 
     #[inline]

@@ -335,6 +335,20 @@ impl Engine {
         taken
     }
 
+    pub(crate) fn remind_peer(&mut self, stream: StreamId) {
+        self.take_segments(stream);
+        if let Some(&id) = self.core.wire.streams.get(&stream) {
+            self.qps[id].stream.iter_mut().for_each(|stream| stream.greet_again());
+            self.qps[id].serve_stream(&mut self.core);
+        }
+    }
+
+    /// An RNIC has no RESET state: a new queue pair is idle, which verbs calls INIT.
+    pub(crate) fn start_idle(&mut self, id: Id<Qp>) -> Result<()> {
+        let idle = QpAttr { state: QpState::Init, ..QpAttr::default() };
+        if self.qps[id].binding.iwarp { self.modify_qp(id, &idle, AttrMask::STATE) } else { Ok(()) }
+    }
+
     /// Ends a connection, after taking what has arrived on it.
     pub(crate) fn close_stream(&mut self, stream: StreamId) {
         self.take_segments(stream);

@@ -72,8 +72,7 @@ impl Core {
                 info,
                 capacity: sockopt::socket_recv_buffer_size(&socket).unwrap_or(0),
                 socket,
-                // Without runs, the capture is exactly what the network carries.
-                outbox: Outbox::new(self.wire.recorder.is_none()),
+                outbox: Outbox::new(),
                 awaits_room: false,
                 inbox: Inbox { bytes: vec![0; SLOTS * SLOT].into(), ..Inbox::default() },
             });
@@ -230,6 +229,8 @@ impl Engine {
             taken += 1;
         }
         self.core.wire.ports[index].inbox = inbox;
+        // A program may exit as soon as it has its completion, and nobody would acknowledge then.
+        self.serve_urgent();
         taken
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::{self, sockopt};
@@ -21,6 +21,9 @@ use crate::Server;
 /// How long the other end may take to connect, and its program to accept.
 const REPLY_PATIENCE: Duration = Duration::from_secs(60);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+/// Linux's soft-iWARP misses what arrives just after its Reply, until something more does. So a
+/// responder that is still silent after each of these many milliseconds is sent an empty WRITE.
+const REMINDERS: [u64; 4] = [20, 200, 2_000, 20_000];
 
 /// What an initiator is asking for.
 pub(super) struct Attempt {
@@ -90,7 +93,7 @@ impl Server {
             Err(errno) => (errno, None),
         };
         let refused = matches!(errno, Errno::CONNREFUSED | Errno::CONNRESET);
-        let offer = attempt.request.second_offer(reply.as_ref()).filter(|_| refused);
+        let offer = attempt.request.second_offer().filter(|_| errno == Errno::CONNRESET);
         let redialed = offer.zip(it.owner).is_some_and(|(request, owner)| {
             let mut flow = it.transcript.flow;
             flow.source.set_port(0);
@@ -188,7 +191,22 @@ impl Server {
         self.notify(process, &Notice::Stream(handover), &[it.socket.as_fd()]);
         let established = stream_terms(terms.depths, self.max_depth(&it), private_data);
         self.report(&it, StreamEvent::Established(established));
+        if terms.role == Role::Initiator && it.transcript.foreign {
+            for delay in REMINDERS {
+                self.reactor.at(
+                    Instant::now() + Duration::from_millis(delay),
+                    Self::remind,
+                    it.key,
+                );
+            }
+        }
         self.keep(it, Phase::Open(process), Some(RECOUNT));
+    }
+
+    fn remind(&mut self, key: u64) {
+        if let Some(&(_, Phase::Open(process))) = self.iwarp.connections.get(&key) {
+            self.notify(process, &Notice::RemindPeer(StreamId(key)), &[]);
+        }
     }
 
     fn max_depth(&self, it: &Connection) -> u16 {

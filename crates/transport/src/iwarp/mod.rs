@@ -94,6 +94,11 @@ impl Stream {
         }
     }
 
+    /// Has the next transmission start with an empty WRITE, if the peer has sent nothing yet.
+    pub fn greet_again(&mut self) {
+        self.outbound.greet_again();
+    }
+
     /// Takes the news that the socket has every segment queued so far. Says whether that completed
     /// a request, so that there may be more to transmit.
     #[inline]

@@ -21,7 +21,7 @@ pub enum Error {
 enum Phase {
     /// A responder may not speak before the initiator has (RFC 5044, 7.1.2).
     Listening,
-    /// An initiator has promised an empty WRITE.
+    /// An initiator owes an empty WRITE.
     Greeting,
     Open,
 }
@@ -30,6 +30,7 @@ enum Phase {
 #[derive(Debug)]
 pub struct Outbound {
     phase: Phase,
+    heard: bool,
     /// The first request that the socket does not have whole.
     written: u32,
     /// The request to send now, and how much of it has gone.
@@ -56,6 +57,7 @@ impl Outbound {
         };
         Self {
             phase,
+            heard: false,
             written: position,
             current: position,
             offset: 0,
@@ -71,8 +73,15 @@ impl Outbound {
 
     #[inline]
     pub fn peer_spoke(&mut self) {
+        self.heard = true;
         if self.phase == Phase::Listening {
             self.phase = Phase::Open;
+        }
+    }
+
+    pub fn greet_again(&mut self) {
+        if self.phase == Phase::Open && !self.heard && self.offset == 0 {
+            self.phase = Phase::Greeting;
         }
     }
 

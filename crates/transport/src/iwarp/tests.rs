@@ -197,6 +197,18 @@ fn a_responder_speaks_first_only_after_a_greeting() {
 }
 
 #[test]
+fn only_a_silent_peer_is_greeted_again() {
+    let (mut a, mut b) = pair(ReadyToReceive::WRITE);
+    for greetings in [1, 0] {
+        settle(&mut a, &mut b);
+        a.stream.greet_again();
+        a.stream.transmit(&mut a.qp, &mut a.host).unwrap();
+        assert_eq!(a.host.wire.len(), greetings);
+        b.post(1, Opcode::Write, 0, 1, 0);
+    }
+}
+
+#[test]
 fn a_send_that_finds_no_receive_ends_the_stream() {
     let (mut a, mut b) = pair(ReadyToReceive::WRITE);
     a.post_receive(1, 0, 8);

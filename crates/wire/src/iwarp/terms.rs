@@ -29,15 +29,9 @@ impl Startup {
         Self { role, revision: 2, markers: false, crc: true, rejected: false, enhanced, private }
     }
 
-    /// A lesser offer that may suit a responder which turned this one down with `reply`, or hung up.
-    pub fn second_offer(&self, reply: Option<&Self>) -> Option<Self> {
-        match reply {
-            // Linux's soft-iWARP refuses CRCs, and says so by clearing the flag.
-            Some(reply) if self.crc && !reply.crc => Some(Self { crc: false, ..self.clone() }),
-            // A responder that knows only revision 1 hangs up on revision 2 (RFC 6581, 10).
-            None if self.revision > 1 => Some(Self { revision: 1, enhanced: None, ..self.clone() }),
-            _ => None,
-        }
+    /// What to offer a responder that hung up, as one that knows only revision 1 does (RFC 6581, 10).
+    pub fn second_offer(&self) -> Option<Self> {
+        (self.revision > 1).then(|| Self { revision: 1, enhanced: None, ..self.clone() })
     }
 
     /// The depths that would match those of the frame's sender. Revision 1 does not say.
@@ -108,14 +102,9 @@ mod tests {
     }
 
     #[test]
-    fn an_offer_shrinks_only_for_a_peer_that_cannot_take_it() {
-        let request = Startup::request(ASKED, Vec::new());
-        let refusal = request.reject(Vec::new());
-        assert_eq!(request.second_offer(Some(&refusal)), None);
-        assert!(!request.second_offer(Some(&Startup { crc: false, ..refusal })).unwrap().crc);
-
-        let old = request.second_offer(None).unwrap();
-        assert_eq!((old.revision, old.second_offer(None)), (1, None));
+    fn revision_1_is_the_last_offer_and_negotiates_nothing() {
+        let old = Startup::request(ASKED, Vec::new()).second_offer().unwrap();
+        assert_eq!((old.revision, old.second_offer()), (1, None));
         let (reply, terms) = old.accept(ASKED, Vec::new());
         assert_eq!((reply.revision, reply.enhanced, terms.depths), (1, None, ASKED));
     }

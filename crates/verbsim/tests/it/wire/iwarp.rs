@@ -94,3 +94,22 @@ fn only_an_rnic_has_proto_stats_and_they_are_read_only() {
         sandbox.run(link, "cd /sys/class/infiniband/vsim0; test ! -e proto_stats").success();
     }
 }
+
+#[test]
+fn pyverbs_passes_what_it_does_on_soft_iwarp() {
+    let sandbox = Sandbox::new();
+    sandbox.write("run.py", include_str!("../../pyverbs/run.py"));
+    sandbox.run(IWARP, "/usr/bin/python3 run.py").success();
+    let results = sandbox.read("results.tsv");
+    let wanted = [
+        ("test_cq.CQAPITest.test_create_cq", 3),
+        ("test_cqex.CQEXAPITest.test_create_cq_ex", 1),
+        ("test_device.DeviceTest.", 12),
+        ("test_fork.ForkAPITest.", 1),
+        ("test_pd.PDTest.", 4),
+        ("test_qp.QPTest.test_create_rc_qp_", 3),
+    ];
+    for (group, count) in wanted {
+        assert!(results.matches(&format!("ok\t{group}")).count() >= count, "{group}\n{results}");
+    }
+}

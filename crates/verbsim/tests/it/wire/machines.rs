@@ -85,3 +85,18 @@ fn bad_options_name_their_cause() {
         isolated(&sandbox, &format!("verbsim run {options} -- true")).code(125).stderr_has(cause);
     }
 }
+
+#[test]
+fn the_packets_that_the_kernel_cuts_from_a_run_have_right_icrcs() {
+    let script = r#"machines one two
+        ip -n two link set eth0 gso_max_segs 1
+        dumpcap -q -i to-two -f 'udp dst port 4791 and src 192.0.2.2' -c 60 -w wire.pcapng 2>log &
+        sniffer=$!; await grep -q File: log
+        run="verbsim run --link roce --address auto --"
+        ip netns exec one $run ibv_rc_pingpong -g 1 -c -n 2 -s 60000 &
+        await ip netns exec one bash -c 'listens_tcp 18515'
+        ip netns exec two $run ibv_rc_pingpong -g 1 -c -n 2 -s 60000 192.0.2.1
+        wait $!; wait $sniffer
+        /usr/bin/python3 roce_peer.py icrc wire.pcapng"#;
+    isolated(&super::with_peers(), script).success().stdout_has("60 ICRCs agree");
+}

@@ -59,3 +59,10 @@ fn a_port_in_use_is_named() {
         .stderr_has("cannot bind UDP port 127.0.0.2:4791")
         .stderr_has("already in use");
 }
+
+#[test]
+fn a_message_is_acknowledged_even_if_its_receiver_exits_at_once() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("wire/last_word", "-lrdmacm");
+    sandbox.pair(WIRE, "last_word", Ready::Cm, "last_word node0").success().moved(8);
+}
