@@ -34,7 +34,8 @@ impl Lane {
     #[inline]
     fn run(&self, offset: usize, length: usize) -> Writable<'_> {
         let address = self.bulk.0.get() as u64 + offset as u64;
-        // SAFETY: the ring keeps a run inside `bulk`, to which no reference is ever made.
+        // SAFETY: the ring keeps a run inside `bulk`, and no reference to the run outlives
+        // [`Outbound::reserve_bytes`]'s borrow.
         unsafe { Writable::at(address, length.min(MAX_RUN)) }
     }
 }
@@ -42,7 +43,7 @@ impl Lane {
 #[repr(C)]
 pub struct Channel([Lane; 2]);
 
-// SAFETY: the bulk bytes are reached only through guarded copies, and the rest is atomics.
+// SAFETY: the bulk bytes are reached only in runs that the ring hands to one side, and the rest is atomics.
 unsafe impl Sync for Channel {}
 // SAFETY: as above; any content is valid.
 unsafe impl Shareable for Channel {}
@@ -72,6 +73,15 @@ impl Outbound {
     pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
         let lane = &self.channel.0[usize::from(self.lane)];
         lane.cells.reserve(&mut self.producer, length).map(|offset| lane.run(offset, length))
+    }
+
+    /// [`Self::reserve`], for a writer that works out the bytes as it stores them.
+    #[inline]
+    pub fn reserve_bytes(&mut self, length: usize) -> Option<&mut [u8]> {
+        let run = self.reserve(length)?.readable();
+        // SAFETY: the run is in the mapping, and is the producer's alone until it is pushed. The
+        // slice borrows the producer, so it has ended by then.
+        Some(unsafe { std::slice::from_raw_parts_mut(run.address() as *mut u8, run.len()) })
     }
 
     #[inline]

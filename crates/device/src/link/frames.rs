@@ -20,18 +20,25 @@ pub fn decode(words: &Words) -> Option<(Arrival, usize)> {
 }
 
 impl Links {
-    /// False if the frame must wait for room. The peer is told by [`Self::tell`].
+    /// Sends the frame that `write` makes. False if it must wait for room.
+    /// The peer is told by [`Self::tell`].
     #[inline]
-    pub fn push_frame(&mut self, peer: usize, arrival: Arrival, frame: &[u8]) -> bool {
+    pub fn push_frame(
+        &mut self,
+        peer: usize,
+        arrival: Arrival,
+        length: usize,
+        write: impl FnOnce(&mut [u8]),
+    ) -> bool {
         self.will_tell(peer);
         let peer = &mut self.peers[peer];
-        let Some(mut run) = peer.outbound.reserve(frame.len()) else {
+        let Some(run) = peer.outbound.reserve_bytes(length) else {
             peer.outbound.ask_for_room();
             return peer.is_clogged();
         };
-        let _ = run.put(frame.into());
-        let (first, sound) = (MARK | (frame.len() as u64) << 16, arrival.checksums_hold.into());
-        peer.outbound.push(&[first, arrival.rule.0, sound, 0, 0, 0, 0, 0], frame.len());
+        write(run);
+        let (first, sound) = (MARK | (length as u64) << 16, arrival.checksums_hold.into());
+        peer.outbound.push(&[first, arrival.rule.0, sound, 0, 0, 0, 0, 0], length);
         true
     }
 }

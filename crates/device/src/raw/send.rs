@@ -29,7 +29,6 @@ pub(super) struct Sender {
     fanout: Fanout,
     /// A private copy of what is being sent, which the program cannot change under the parser.
     gathered: Vec<u8>,
-    frame: Vec<u8>,
 }
 
 impl Qp {
@@ -99,9 +98,7 @@ impl Adapter<'_> {
     pub(crate) fn send_raw(&mut self, queue: &mut SendQueue) -> Sent {
         let mut raw = self.binding.raw.take().unwrap_or_default();
         let sender = &mut raw.sender;
-        if sender.frame.is_empty() {
-            (sender.gathered, sender.frame) = (vec![0; MAX_FRAME], vec![0; MAX_FRAME]);
-        }
+        sender.gathered.resize(MAX_FRAME, 0);
         let entry = queue.entry(queue.oldest());
         let mut progress = entry.progress();
         let sent = match entry.request.detail {
@@ -140,7 +137,7 @@ impl Adapter<'_> {
     fn send_frame(&mut self, sender: &mut Sender, queue: &SendQueue, copies: &mut u32) -> Sent {
         let position = queue.oldest();
         let entry = queue.entry(position);
-        let frame = &mut sender.frame[..MAX_FRAME.min(entry.length as usize)];
+        let frame = &mut sender.gathered[..MAX_FRAME.min(entry.length as usize)];
         let source = match queue.inline(position) {
             [] => Source::Local { list: queue.list(position), offset: 0 },
             bytes => Source::Bytes(bytes),
@@ -153,7 +150,8 @@ impl Adapter<'_> {
             false => checksums_hold(frame, &layout),
         };
         self.aim_at(&mut sender.fanout, frame, &layout);
-        Ok(self.fan_out(&sender.fanout, frame, checksums_hold, copies))
+        let write = |out: &mut [u8]| out.copy_from_slice(frame);
+        Ok(self.fan_out(&mut sender.fanout, (frame.len(), checksums_hold), write, copies))
     }
 
     fn send_segments(
@@ -179,8 +177,8 @@ impl Adapter<'_> {
                 bytes => Source::Bytes(&bytes[segment.payload.clone()]),
             };
             self.gather(source, payload)?;
-            let length = tso.write(&segment, payload, &mut sender.frame);
-            if !self.fan_out(&sender.fanout, &sender.frame[..length], true, copies) {
+            let write = |out: &mut [u8]| _ = tso.write(&segment, payload, out);
+            if !self.fan_out(&mut sender.fanout, (size + payload.len(), true), write, copies) {
                 return Ok(false);
             }
             (*frames, *copies) = (*frames + 1, 0);
@@ -210,27 +208,31 @@ impl Adapter<'_> {
     #[inline]
     fn fan_out(
         &mut self,
-        fanout: &Fanout,
-        frame: &[u8],
-        checksums_hold: bool,
+        fanout: &mut Fanout,
+        (length, checksums_hold): (usize, bool),
+        write: impl Fn(&mut [u8]),
         done: &mut u32,
     ) -> bool {
         for &(peer, rule) in fanout.copies.iter().skip(*done as usize) {
-            if !self.core.links.push_frame(peer, Arrival { rule, checksums_hold }, frame) {
+            if !self.core.links.push_frame(peer, Arrival { rule, checksums_hold }, length, &write) {
                 return false;
             }
             *done += 1;
         }
-        if let Some(recorder) = &mut self.core.wire.recorder {
-            recorder.capture.record(Medium::Ethernet, &[frame]);
-        }
-        if let Some(tap) = &fanout.tap {
-            // An interface that is down loses the frame, as a cable would.
-            let _ = rustix::io::write(&**tap, frame);
+        if fanout.tap.is_some() || self.core.wire.recorder.is_some() {
+            fanout.frame.resize(length, 0);
+            write(&mut fanout.frame);
+            if let Some(recorder) = &mut self.core.wire.recorder {
+                recorder.capture.record(Medium::Ethernet, &[&fanout.frame]);
+            }
+            if let Some(tap) = &fanout.tap {
+                // An interface that is down loses the frame, as a cable would.
+                let _ = rustix::io::write(&**tap, &fanout.frame);
+            }
         }
         for link in &fanout.links {
             link.sent_packets.add(1);
-            link.sent_bytes.add(frame.len() as u64);
+            link.sent_bytes.add(length as u64);
         }
         true
     }

@@ -30,6 +30,8 @@ pub(super) struct Fanout {
     /// The counts of the links that they cross.
     pub links: Vec<&'static Flow>,
     pub tap: Option<Arc<Hidden>>,
+    /// Room for a frame on its way to the TAP device or a capture. Others are built in their lanes.
+    pub frame: Vec<u8>,
 }
 
 impl Core {
