@@ -77,13 +77,14 @@ pub fn may_be_ours<F: Form>(call: &Call) -> bool {
         if path.is_null() || *path == 0 {
             return false;
         }
-        if *path != b'/' {
-            return starts(path, b"infiniband")
-                || match F::directory(call) {
-                    libc::AT_FDCWD => CWD_MAY_MATTER.load(Relaxed) && cwd_matters(),
-                    directory => DIRECTORIES.contains(directory),
-                };
+        let starts_near = || match F::directory(call) {
+            libc::AT_FDCWD => CWD_MAY_MATTER.load(Relaxed) && cwd_matters(),
+            directory => DIRECTORIES.contains(directory),
+        };
+        if *path != b'/' && (starts(path, b"infiniband") || starts_near()) {
+            return true;
         }
+        // Any other relative path matters only if it starts from the root.
         while *path == b'/' || starts(path, b"./") {
             path = path.add(1);
         }

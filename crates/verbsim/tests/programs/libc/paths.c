@@ -34,6 +34,7 @@ static void opening(void)
 	CHECK(is_active(openat(AT_FDCWD, STATE, flags)));
 	CHECK(is_active(open("//sys/./class//infiniband/vsim0/ports/../ports/1/state", flags)));
 	CHECK(is_active(openat(open("/sys/class", flags), "infiniband/vsim0/ports/1/state", flags)));
+	CHECK(is_active(openat(open("/", flags), STATE + 1, flags)));
 	CHECK(is_active(openat(open(CLASS "/vsim0/", flags), "ports/1/state", flags)));
 	CHECK(strstr(fgets(line, sizeof line, fopen(STATE, "re")), "ACTIVE"));
 	CHECK(strstr(fgets(line, sizeof line, freopen(STATE, "r", stdin)), "ACTIVE"));
