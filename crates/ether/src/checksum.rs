@@ -110,8 +110,8 @@ mod vector {
 
     #[inline]
     pub fn sum(bytes: &[u8]) -> Done {
-        // SAFETY: the CPU has AVX2.
         if pays(bytes) {
+            // SAFETY: the CPU has AVX2.
             unsafe { add_up(bytes.as_chunks().0.iter(), |_| {}) }
         } else {
             Done::default()
@@ -120,8 +120,12 @@ mod vector {
 
     #[inline]
     pub fn copy(to: &mut [u8], from: &[u8]) -> Done {
-        // SAFETY: the CPU has AVX2.
-        if pays(from) { unsafe { copy_wide(to, from) } } else { Done::default() }
+        if pays(from) {
+            // SAFETY: the CPU has AVX2.
+            unsafe { copy_wide(to, from) }
+        } else {
+            Done::default()
+        }
     }
 
     #[target_feature(enable = "avx2")]
