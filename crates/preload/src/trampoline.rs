@@ -31,7 +31,8 @@ pub enum Action {
     Wait = 2,
 }
 
-/// Expects, in `r11`, an `extern "C" fn(&mut Frame) -> Action`.
+/// # Safety
+/// Only a hook may jump here, with an `extern "C" fn(&mut Frame) -> Action` in `r11`.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn enter() {
@@ -96,7 +97,8 @@ pub unsafe extern "C" fn enter() {
     )
 }
 
-/// Expects, in `x9`, an `extern "C" fn(&mut Frame) -> Action`.
+/// # Safety
+/// Only a hook may jump here, with an `extern "C" fn(&mut Frame) -> Action` in `x9`.
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 pub unsafe extern "C" fn enter() {
