@@ -61,7 +61,7 @@ impl Node for Sample {
             running: true,
         });
         let ports = vec![Port { info: port, interface, umad: Some(0) }];
-        vec![Device { info, description: "node0".into(), capabilities: 0, ports }]
+        vec![Device { info, description: "node0".into(), ports }]
     }
 
     fn objects(&self, _: u8, kind: Kind) -> Vec<Object> {

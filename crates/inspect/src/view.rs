@@ -16,8 +16,6 @@ pub(crate) const UCMA_ABI: u32 = 4;
 pub struct Device {
     pub info: DeviceInfo,
     pub description: String,
-    /// The `IBV_DEVICE_*` flags.
-    pub capabilities: u64,
     /// Port 1 first.
     pub ports: Vec<Port>,
 }

@@ -39,6 +39,29 @@ pub struct DeviceInfo {
     pub limits: Limits,
 }
 
+impl DeviceInfo {
+    /// Its `IBV_DEVICE_*` flags, which verbs and netlink both report.
+    pub fn flags(&self) -> u32 {
+        use verbsim_abi::verbs::*;
+        let when = |condition, flags| if condition { flags } else { 0 };
+        let limits = &self.limits;
+        let infiniband_transport = IBV_DEVICE_BAD_PKEY_CNTR
+            | IBV_DEVICE_BAD_QKEY_CNTR
+            | IBV_DEVICE_AUTO_PATH_MIG
+            | IBV_DEVICE_RC_RNR_NAK_GEN;
+        IBV_DEVICE_PORT_ACTIVE_EVENT
+            | IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_CURR_QP_STATE_MOD
+            | IBV_DEVICE_MEM_MGT_EXTENSIONS
+            | when(self.link != Link::Iwarp, infiniband_transport)
+            | when(limits.max_srq > 0, IBV_DEVICE_SRQ_RESIZE)
+            | when(limits.max_mw > 0, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+            | when(limits.xrc, IBV_DEVICE_XRC)
+            | when(limits.raw_packet, IBV_DEVICE_MANAGED_FLOW_STEERING)
+            | when(limits.checksum_offload, IBV_DEVICE_RAW_IP_CSUM)
+    }
+}
+
 /// The limits and capabilities of a profile. A count of zero means that the feature is absent.
 ///
 /// The fabric enforces the counts of objects, which a device's processes share. Each process

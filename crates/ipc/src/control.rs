@@ -53,6 +53,8 @@ pub struct Totals {
     pub errors: u64,
     /// What `--strict` found.
     pub findings: u64,
+    /// Processes that registered more than the stock RLIMIT_MEMLOCK allows.
+    pub past_memlock: u64,
 }
 
 impl AddAssign for Totals {
@@ -62,5 +64,6 @@ impl AddAssign for Totals {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.errors = self.errors.saturating_add(other.errors);
         self.findings = self.findings.saturating_add(other.findings);
+        self.past_memlock = self.past_memlock.saturating_add(other.past_memlock);
     }
 }

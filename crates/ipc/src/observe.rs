@@ -16,8 +16,8 @@ pub enum Request {
     /// Keeps the caller's sysfs tree fresh from now on. Gives a `Result<String, Refusal>` with
     /// the node's name.
     WatchSysfs,
-    /// Counts a finding of `--strict` against the caller's run. Gives `()`.
-    Finding,
+    /// Adds findings to the totals of the caller's run. Gives `()`.
+    Count(Totals),
     /// How many objects of each kind the calling process has, as a `Vec<(Kind, u32)>`.
     Holdings,
 }

@@ -25,6 +25,9 @@ pub enum Severity {
     Error,
     /// The program has seen nothing, but may be waiting in vain, or would fail on hardware.
     Warning,
+    /// The stock RLIMIT_MEMLOCK was passed. Every MPI job does that, and machines with adapters
+    /// raise the limit, so the run's summary says it once.
+    StockMemlock,
     /// Something works only by luck. It fails the run.
     Strict,
     /// Resources were left at exit.

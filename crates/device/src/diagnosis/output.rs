@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
+use verbsim_ipc::control::Totals;
 use verbsim_ipc::observe::Request;
 use verbsim_ipc::{Connection, Membership, Service};
 use verbsim_shm::lock::{Mutex, MutexGuard};
@@ -67,10 +68,13 @@ impl Finding {
             let _ = write!(text, "\n  fix: {fix}");
         }
         self.put(&text, 1);
-        if self.severity == Severity::Strict
-            && let Ok(mut fabric) = Connection::open(Service::Observe)
-        {
-            let _ = fabric.call::<_, ()>(&Request::Finding, &[]);
+        let counted = match self.severity {
+            Severity::Strict => Totals { findings: 1, ..Totals::default() },
+            Severity::StockMemlock => Totals { past_memlock: 1, ..Totals::default() },
+            _ => return,
+        };
+        if let Ok(mut fabric) = Connection::open(Service::Observe) {
+            let _ = fabric.call::<_, ()>(&Request::Count(counted), &[]);
         }
     }
 
@@ -86,7 +90,7 @@ impl Finding {
         let qp = self.qp.map(|qp| format!(" QP {qp}")).unwrap_or_default();
         let label = match self.severity {
             Severity::Error | Severity::Leak => "",
-            Severity::Warning => "warning: ",
+            Severity::Warning | Severity::StockMemlock => "warning: ",
             Severity::Strict => "strict: ",
         };
         let code = match self.code {
@@ -100,7 +104,12 @@ impl Finding {
 
     /// Prints `text`, and reports that this has happened `times` more.
     fn put(&self, text: &str, times: u64) {
-        if !SETTINGS.no_explain || matches!(self.severity, Severity::Strict | Severity::Leak) {
+        let shown = match self.severity {
+            Severity::Error | Severity::Warning => !SETTINGS.no_explain,
+            Severity::Strict | Severity::Leak => true,
+            Severity::StockMemlock => false,
+        };
+        if shown {
             say(text);
         }
         let Some(path) = &SETTINGS.report else { return };
@@ -116,7 +125,7 @@ impl Finding {
     fn to_json(&self, times: u64) -> Value {
         let kind = match self.severity {
             Severity::Error => "error",
-            Severity::Warning => "warning",
+            Severity::Warning | Severity::StockMemlock => "warning",
             Severity::Strict => "strict",
             Severity::Leak => "leak",
         };
@@ -146,10 +155,7 @@ pub(super) fn print_repeats() {
     let kinds = seen().map(|mut seen| std::mem::take(&mut seen.kinds)).unwrap_or_default();
     for (_, first, repeats) in kinds.into_iter().filter(|kind| kind.2 > 0) {
         let times = count(repeats, "more time");
-        first.put(
-            &format!(": {times}, as with{}", first.headline().trim_start_matches(':')),
-            repeats,
-        );
+        first.put(&format!("{} (and {times})", first.headline()), repeats);
     }
 }
 

@@ -15,12 +15,19 @@ use crate::{Access, Cq, Engine, Error, Id, Key, Memory, Qp, QpInit, Result, Srq}
 
 pub(crate) const MEMLOCK_FIX: &str = "raise `ulimit -l`, or register less at a time";
 
+/// The limit of Linux 5.16 and later, where nobody has set one.
+const STOCK_MEMLOCK: u64 = 8 << 20;
+
 /// The most completions that a completion queue's work queues can have outstanding.
 #[derive(Default)]
 pub(super) struct Demand {
     own: u64,
     /// How many queue pairs bring in each shared receive queue.
     shared: FxHashMap<u64, u64>,
+}
+
+fn cqs(init: &QpInit) -> impl Iterator<Item = Id<Cq>> {
+    init.send_cq.into_iter().chain(init.recv_cq.filter(|_| init.recv_cq != init.send_cq))
 }
 
 /// What hardware would pin for a region.
@@ -47,7 +54,9 @@ impl Core {
             return Err(error);
         }
         let what = "on hardware this ibv_reg_mr would fail with ENOMEM";
-        Finding::new(Severity::Warning, what, error.to_string()).fix(MEMLOCK_FIX).publish();
+        let severity =
+            if limit == STOCK_MEMLOCK { Severity::StockMemlock } else { Severity::Warning };
+        Finding::new(severity, what, error.to_string()).fix(MEMLOCK_FIX).publish();
         Ok(())
     }
 
@@ -80,9 +89,9 @@ impl Core {
                 demand.shared.retain(|_, users| *users > 0);
             }
         }
-        if change > 0 {
-            let other = init.recv_cq.filter(|_| init.recv_cq != init.send_cq);
-            init.send_cq.into_iter().chain(other).for_each(|cq| self.check_demand(cq));
+        // Programs probe a device with queue pairs that stay in RESET, on a CQ of one entry.
+        for cq in cqs(init).filter(|&cq| change > 0 && self.cqs[cq].capacity() != Some(1)) {
+            self.check_demand(cq);
         }
     }
 
@@ -112,6 +121,10 @@ impl Engine {
         let qp = &self.qps[id];
         if qp.machine.state() == QpState::Reset {
             self.core.strict.posted.remove(&id.slot);
+        }
+        if qp.machine.state() == QpState::Init {
+            let least = cqs(&qp.init).filter(|&cq| self.core.cqs[cq].capacity() == Some(1));
+            least.for_each(|cq| self.core.check_demand(cq));
         }
         fence(SeqCst);
         let (own, core) = (qp.binding.record, &self.core);

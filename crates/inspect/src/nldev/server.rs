@@ -246,7 +246,7 @@ fn describe_device(device: &Device) -> Writer {
     };
     // In a device's description the port index is the number of ports.
     let mut out = handle(device, Some(info.ports));
-    out.u64(attr::CAP_FLAGS, device.capabilities).text(attr::FW_VERSION, &info.firmware);
+    out.u64(attr::CAP_FLAGS, info.flags().into()).text(attr::FW_VERSION, &info.firmware);
     out.u64(attr::NODE_GUID, info.node_guid.0).u64(attr::SYS_IMAGE_GUID, info.system_image_guid.0);
     out.u8(attr::DEV_NODE_TYPE, device.node_type().0).u8(attr::DEV_DIM, 0);
     out.text(attr::DEV_PROTOCOL, protocol);

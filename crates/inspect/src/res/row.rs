@@ -47,6 +47,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+fn span(range: &RangeInclusive<u64>) -> String {
+    let (first, last) = (range.start(), range.end());
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
+}
+
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -56,10 +61,7 @@ impl fmt::Display for Cell {
             Self::Address(address) => address.fmt(f),
             Self::Text(text) => f.write_str(&printable(text)),
             Self::Kernel(name) => write!(f, "[{}]", printable(name)),
-            Self::Ranges(ranges) => ranges.iter().enumerate().try_for_each(|(index, range)| {
-                write!(f, "{}{}", if index == 0 { "" } else { "," }, range.start())?;
-                if range.end() == range.start() { Ok(()) } else { write!(f, "-{}", range.end()) }
-            }),
+            Self::Ranges(ranges) => f.write_str(&Vec::from_iter(ranges.iter().map(span)).join(",")),
         }
     }
 }
@@ -70,6 +72,7 @@ impl Serialize for Cell {
             Self::Number(number) => serializer.serialize_u64(*number),
             Self::Key(key) => serializer.collect_str(&format_args!("{key:x}")),
             Self::Text(text) | Self::Kernel(text) => serializer.serialize_str(text),
+            Self::Ranges(ranges) => serializer.collect_seq(ranges.iter().map(span)),
             _ => serializer.collect_str(self),
         }
     }

@@ -16,24 +16,6 @@ fn when<T: Default>(condition: bool, value: T) -> T {
     if condition { value } else { T::default() }
 }
 
-fn flags(info: &DeviceInfo) -> u32 {
-    let limits = &info.limits;
-    let infiniband_transport = IBV_DEVICE_BAD_PKEY_CNTR
-        | IBV_DEVICE_BAD_QKEY_CNTR
-        | IBV_DEVICE_AUTO_PATH_MIG
-        | IBV_DEVICE_RC_RNR_NAK_GEN;
-    IBV_DEVICE_PORT_ACTIVE_EVENT
-        | IBV_DEVICE_SYS_IMAGE_GUID
-        | IBV_DEVICE_CURR_QP_STATE_MOD
-        | IBV_DEVICE_MEM_MGT_EXTENSIONS
-        | when(info.link != Link::Iwarp, infiniband_transport)
-        | when(limits.max_srq > 0, IBV_DEVICE_SRQ_RESIZE)
-        | when(limits.max_mw > 0, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
-        | when(limits.xrc, IBV_DEVICE_XRC)
-        | when(limits.raw_packet, IBV_DEVICE_MANAGED_FLOW_STEERING)
-        | when(limits.checksum_offload, IBV_DEVICE_RAW_IP_CSUM)
-}
-
 pub fn device(info: &DeviceInfo, pkeys: usize) -> ibv_device_attr_ex {
     let limits = &info.limits;
     let int = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
@@ -49,7 +31,7 @@ pub fn device(info: &DeviceInfo, pkeys: usize) -> ibv_device_attr_ex {
         vendor_part_id: info.part_id,
         max_qp: int(limits.max_qp),
         max_qp_wr: int(limits.max_qp_wr),
-        device_cap_flags: flags(info),
+        device_cap_flags: info.flags(),
         max_sge: int(limits.max_sge),
         max_sge_rd: if info.link == Link::Iwarp { 1 } else { int(limits.max_sge) },
         max_cq: int(limits.max_cq),

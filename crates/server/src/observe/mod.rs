@@ -14,7 +14,6 @@ use std::io::{self, Write};
 use rustix::io::Errno;
 use verbsim_inspect::res::printable;
 use verbsim_ipc::Frame;
-use verbsim_ipc::control::Totals;
 use verbsim_ipc::message::{Notice, Refusal};
 use verbsim_ipc::observe::Request;
 use verbsim_ipc::resource::Kind;
@@ -38,8 +37,8 @@ impl Server {
                 self.fold_traffic();
                 self.send(caller.id, &self.snapshot(qps), &[]);
             }
-            Request::Finding => {
-                self.runs.credit(caller.run, Totals { findings: 1, ..Totals::default() });
+            Request::Count(totals) => {
+                self.runs.credit(caller.run, totals);
                 self.send(caller.id, &(), &[]);
             }
             Request::Holdings => {

@@ -33,7 +33,6 @@ impl View<'_> {
         Device {
             info: info.clone(),
             description: fabric.topology().node(adapter).description.clone(),
-            capabilities: 0,
             ports: ports.collect(),
         }
     }

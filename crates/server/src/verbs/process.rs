@@ -60,7 +60,7 @@ impl Process {
         let totals = &self.table.totals;
         let (messages, bytes, errors) =
             (totals.messages.get(), totals.bytes.get(), totals.errors.get());
-        Totals { processes: 1, messages, bytes, errors, findings: 0 }
+        Totals { processes: 1, messages, bytes, errors, ..Totals::default() }
     }
 }
 

@@ -6,6 +6,12 @@ use crate::say;
 
 pub fn print(totals: Totals) {
     say(traffic(totals));
+    if totals.past_memlock > 0 {
+        say(format_args!(
+            "warning: {} registered more than RLIMIT_MEMLOCK, which is ENOMEM on hardware; raise `ulimit -l` there",
+            count(totals.past_memlock, "process", "processes"),
+        ));
+    }
 }
 
 fn traffic(totals: Totals) -> String {

@@ -5,7 +5,10 @@ use verbsim_testkit::{LINKS, Ready, Sandbox};
 
 /// Each case of `mistakes.c`, and what its one message must say.
 const MISTAKES: &[(&str, &[&str])] = &[
-    ("wrong_qpn", &["SEND wr_id 0 failed: RETRY_EXC_ERR (12)", "node1 has no QP 0x", "dest_qp_num"]),
+    (
+        "wrong_qpn",
+        &["SEND wr_id 0 failed: RETRY_EXC_ERR (12)", "node1 has no QP 0x", "dest_qp_num"],
+    ),
     ("wrong_qpn_at_peer", &["(12)", "on node1 (pid ", "is connected to QP 0x"]),
     ("wrong_lid", &["(12)", "no port has LID 999", "ah_attr.dlid"]),
     ("wrong_lid_at_peer", &["(12)", "has no route back to this port"]),
@@ -17,11 +20,20 @@ const MISTAKES: &[(&str, &[&str])] = &[
     ("peer_in_error", &["(12)", "is in ERR"]),
     ("peer_not_ready", &["(12)", "is in INIT, not yet in RTR"]),
     ("no_route", &["(12)", "there is no route: ", "Down"]),
-    ("no_receive", &["RNR_RETRY_EXC_ERR (13)", "rnr_retry is 0", "min_rnr_timer 0 means 655.36 ms"]),
+    (
+        "no_receive",
+        &["RNR_RETRY_EXC_ERR (13)", "rnr_retry is 0", "min_rnr_timer 0 means 655.36 ms"],
+    ),
     ("no_receive_for_long", &["warning: ", "rnr_retry is 7, which retries for ever"]),
-    ("outside_own_region", &["wr_id 7 failed: LOC_PROT_ERR (4)", "lkey 0x", "starts 2 bytes before it"]),
+    (
+        "outside_own_region",
+        &["wr_id 7 failed: LOC_PROT_ERR (4)", "lkey 0x", "starts 2 bytes before it"],
+    ),
     ("other_domain", &["(4)", "another protection domain"]),
-    ("past_remote_region", &["REM_ACCESS_ERR (10)", "rkey 0x", "on node1 covers 0x", "ends 1 byte past it"]),
+    (
+        "past_remote_region",
+        &["REM_ACCESS_ERR (10)", "rkey 0x", "on node1 covers 0x", "ends 1 byte past it"],
+    ),
     ("stale_rkey", &["(10)", "names no registered region"]),
     ("region_forbids", &["(10)", "lacks IBV_ACCESS_REMOTE_WRITE", "ibv_reg_mr"]),
     ("qp_forbids", &["(10)", "qp_access_flags lack IBV_ACCESS_REMOTE_WRITE"]),
@@ -87,8 +99,10 @@ fn repeats_are_folded_on_stderr_and_in_the_report() {
     let outcome = sandbox.run("--no-explain --report report", &script);
     outcome.success().stderr_has("RDMA traffic").stderr_lacks("failed");
     let report = sandbox.read("report");
-    let lines: Vec<Value> = report.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let column = |name: &str| Value::from_iter(lines.iter().map(|line| line[name].clone())).to_string();
+    let lines: Vec<Value> =
+        report.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let column =
+        |name: &str| Value::from_iter(lines.iter().map(|line| line[name].clone())).to_string();
     assert_eq!(column("count"), "[1,999,1]");
     assert_eq!(column("errno"), "[22,22,null]");
     assert_eq!(column("status"), "[null,null,10]");
@@ -134,6 +148,24 @@ fn correct_programs_are_told_nothing() {
             outcome.success().stderr_lacks("verbsim:");
         }
     }
+}
+
+#[test]
+fn mpi_hears_only_from_the_summary_that_it_passes_the_stock_memlock() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_with("mpicc", "verbs/mpi", "");
+    let job = "ulimit -Sl 8192; UCX_TLS=rc_verbs,ud_verbs,self mpirun -np 2 --oversubscribe \
+        --mca pml ucx --mca osc ucx --mca pml_ucx_devices any --mca pml_ucx_tls any mpi";
+    let outcome = sandbox.run("", job);
+    outcome.success().moved(1 << 20).stderr_lacks("verbsim: node");
+    outcome.stderr_has("warning: 2 processes registered more than RLIMIT_MEMLOCK");
+}
+
+#[test]
+fn strict_finds_nothing_in_a_pingpong_or_in_probes() {
+    let server = "ucx_info -d >/dev/null; ibv_rc_pingpong -c -e -n 50 -p $PORT";
+    let client = "ibv_rc_pingpong -c -e -n 50 -p $PORT node0";
+    Sandbox::new().pair("--strict", server, Ready::Tcp, client).success().stderr_lacks("strict");
 }
 
 #[test]

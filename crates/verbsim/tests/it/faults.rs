@@ -16,7 +16,8 @@ fn json(outcome: &Outcome) -> Value {
 }
 
 fn transfer(options: &str, megabytes: u64) {
-    let script = format!("MEGABYTES={megabytes} faults checked_transfer; verbsim fault list --json");
+    let script =
+        format!("MEGABYTES={megabytes} faults checked_transfer; verbsim fault list --json");
     let outcome = sandbox().timeout(300).run(&format!("{options} {LOSSY}"), &script);
     let moved = outcome.success().stderr_lacks("failed").totals();
     assert_eq!((moved.bytes, moved.errors), (((megabytes + 1) << 20) + 200 * 8, 0));
@@ -57,7 +58,10 @@ fn each_fault_does_its_own_harm_to_the_packet_that_it_names() {
 
     let script = "faults numbered_datagrams; verbsim stat --json";
     let outcome = sandbox.run("--fault corrupt,after=3", script);
-    assert_eq!(json(outcome.stdout_has("0 1 2 numbered"))["ports"][1]["errors"]["port_rcv_errors"], 37);
+    assert_eq!(
+        json(outcome.stdout_has("0 1 2 numbered"))["ports"][1]["errors"]["port_rcv_errors"],
+        37
+    );
 }
 
 #[test]
@@ -65,9 +69,11 @@ fn the_seed_that_a_run_prints_repeats_its_decisions() {
     let sandbox = sandbox();
     let first = sandbox.run("--fault drop=50%", "faults numbered_datagrams");
     let seed = first.success().stderr.split("--seed ").nth(1).unwrap().split(' ').next().unwrap();
-    let again = sandbox.run(&format!("--fault drop=50% --seed {seed}"), "faults numbered_datagrams");
+    let again =
+        sandbox.run(&format!("--fault drop=50% --seed {seed}"), "faults numbered_datagrams");
     assert_eq!(again.stderr_lacks("--seed").stdout, first.stdout);
-    let [one, two] = [1, 2].map(|seed| arrivals(&sandbox, &format!("--fault drop=50% --seed {seed}")));
+    let [one, two] =
+        [1, 2].map(|seed| arrivals(&sandbox, &format!("--fault drop=50% --seed {seed}")));
     assert_ne!(one, two);
 }
 
@@ -78,11 +84,14 @@ fn faults_that_are_added_while_programs_run_take_effect() {
         ("delay", "fault 1: delay=30ms (seed "),
         ("rate", "rate=80Mbit,node=node0"),
         ("flap", "0 errors"),
-        ("partition", "an injected partition cuts off node1"),
+        ("partition", "an injected partition cuts off port 1 of \"node1"),
         ("only_one_qp", "under the injected fault drop,qp="),
         ("qp_fatal", "a qp-fatal fault was injected"),
         ("device_fatal", "a device-fatal fault was injected"),
-        ("failing_verbs", "failed: EPERM (1)\n  the fault fail=reg_mr,nth=2,errno=EPERM was injected"),
+        (
+            "failing_verbs",
+            "failed: EPERM (1)\n  the fault fail=reg_mr,nth=2,errno=EPERM was injected",
+        ),
     ] {
         let outcome = sandbox.run("", &format!("faults {case}"));
         outcome.success().stderr_has(message).stderr_lacks("warning");

@@ -18,7 +18,7 @@ fn rdma_and_res_agree_for_every_filter() {
         let script = "rm -f ready; zoo 200 & await test -e ready
             rping -s -a 0.0.0.0 -p $PORT & await listens_cm
             rping -c -a node0 -p $PORT & client=$!
-            await eval '[ $(verbsim res show cm_id state connect | wc -l) = 2 ]'
+            await eval '[ $(verbsim res show qp type rc state rts | wc -l) = 3 ]'
             kill -STOP $client; sleep 0.3
             python3 compare.py";
         let expected = format!("srq 1\ncm_id 3\nqp {qps}\nboth filters 4\n");
@@ -76,6 +76,7 @@ fn rdma_describes_each_kind_of_link() {
         let outcome = Sandbox::new().run(&format!("--link {link} --devices 2 --ports 2"), script);
         outcome.success().stdout_has(&format!("1: vsim1: {device}")).stdout_has(port);
         outcome.stdout_has(&format!("1: vsim1: pd 0 cq 0 qp {qps} ")).stdout_has("netns shared");
+        outcome.stdout_has("PORT_ACTIVE_EVENT, SYS_IMAGE_GUID");
         outcome.stdout_has(r#"{"ifname":"vsim1","port":2,"sent_pkts":0,"#);
     }
 }
@@ -114,5 +115,8 @@ fn bad_words_fail_with_their_cause_and_print_nothing() {
 fn malformed_netlink_gets_an_error_and_the_socket_lives_on() {
     let sandbox = Sandbox::new();
     sandbox.write("bad.py", include_str!("../programs/observe/bad_netlink.py"));
-    assert_eq!(sandbox.run("", "python3 bad.py").success().stdout, "EINVAL\n".repeat(5) + "vsim0\n");
+    assert_eq!(
+        sandbox.run("", "python3 bad.py").success().stdout,
+        "EINVAL\n".repeat(5) + "vsim0\n"
+    );
 }

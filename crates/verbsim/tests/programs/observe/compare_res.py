@@ -39,7 +39,8 @@ def main() -> None:
     for link in [device, f"{device}/1", f"{device}/-"]:
         compare("show", "qp", "link", link)
     for name in NUMBER_FILTERS + WORD_FILTERS:
-        values = sorted({qp[name] for qp in qps if name in qp})
+        # `rdma` gives the kernel no pid, so its filter cannot select pid 0.
+        values = sorted({qp[name] for qp in qps if name in qp} - ({0} if name == "pid" else set()))
         choices = [str(values[0]), str(values[-1]), f"{values[0]},{values[-1]}".lower()]
         if name in NUMBER_FILTERS:
             choices.append(f"{values[len(values) // 2]}-{values[-1] + 1}")
