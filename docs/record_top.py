@@ -57,7 +57,9 @@ def draw(lines: list[str]) -> str:
         weight = ' font-weight="bold"' if "1" in codes else ""
         if text:
             shown = html.escape(text).replace(" ", "\N{NO-BREAK SPACE}")
-            parts.append(f'<text x="{MARGIN}" y="{top + 14}" fill="{colour}"{weight}>{shown}</text>')
+            parts.append(
+                f'<text x="{MARGIN}" y="{top + 14}" fill="{colour}"{weight}>{shown}</text>'
+            )
     return "\n".join([*parts, "</svg>"])
 
 

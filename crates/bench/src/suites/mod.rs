@@ -3,6 +3,7 @@
 mod data_path;
 mod ethernet;
 mod overhead;
+mod resources;
 mod scale;
 mod subnet;
 mod wire;
@@ -24,6 +25,7 @@ pub const SUITES: &[Suite] = &[
     data_path::SHARED_PAGES,
     ethernet::SUITE,
     overhead::SUITE,
+    resources::SUITE,
     scale::SUITE,
     subnet::SUITE,
     wire::SUITE,

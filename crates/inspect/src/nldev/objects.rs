@@ -9,8 +9,6 @@ use crate::view::{CmId, Detail, Kind, Object, Owner, Qp};
 
 /// How many runs of consecutive QPNs an SRQ lists, so that its entry fits one message.
 const MAX_SRQ_RANGES: usize = 160;
-/// `IB_POLL_WORKQUEUE`, how the kernel polls its management CQs.
-const POLL_WORKQUEUE: u8 = 1;
 
 pub(super) fn write(out: &mut Writer, kind: Kind, object: &Object) {
     out.u32(Listing::of(kind).number, object.number);
@@ -24,9 +22,6 @@ pub(super) fn write(out: &mut Writer, kind: Kind, object: &Object) {
         Detail::Cq { context, entries, users } => {
             out.u32(attr::RES_CQE, *entries).u64(attr::RES_USECNT, *users).u8(attr::DEV_DIM, 0);
             out.optional_u32(attr::RES_CTXN, *context);
-            if matches!(object.owner, Owner::Kernel(_)) {
-                out.u8(attr::RES_POLL_CTX, POLL_WORKQUEUE);
-            }
         }
         Detail::Mr { pd, lkey, rkey, length } => {
             out.u32(attr::RES_RKEY, *rkey).u32(attr::RES_LKEY, *lkey);

@@ -9,7 +9,10 @@ Row = dict[str, Any]
 
 NUMBER_FILTERS = ["lqpn", "rqpn", "pid", "sq-psn", "rq-psn"]
 WORD_FILTERS = ["type", "state", "path-mig-state"]
-ONLY_IN_RDMA = {"adaptive-moderation", "local_dma_lkey"}
+# We leave out the first two. iproute2 6.1 names the third by a numbering that Linux has changed.
+IGNORED = {"adaptive-moderation", "local_dma_lkey", "poll-ctx"}
+
+differences: list[str] = []
 
 
 def listing(program: str, words: list[str]) -> list[Row]:
@@ -18,7 +21,7 @@ def listing(program: str, words: list[str]) -> list[Row]:
     for row in rows:
         if "comm" in row:
             row.setdefault("pid", 0)
-        for name in ONLY_IN_RDMA | ({"pdn"} if "qp" in words else set()):
+        for name in IGNORED | ({"pdn"} if "qp" in words else set()):
             row.pop(name, None)
     return sorted(rows, key=lambda row: json.dumps(row, sort_keys=True))
 
@@ -26,7 +29,8 @@ def listing(program: str, words: list[str]) -> list[Row]:
 def compare(*words: str) -> list[Row]:
     ours, theirs = listing("verbsim", list(words)), listing("rdma", list(words))
     if ours != theirs:
-        sys.exit(f"res {' '.join(words)}\nverbsim: {ours}\nrdma:    {theirs}")
+        lone = [row for row in ours + theirs if row not in ours or row not in theirs]
+        differences.append(f"res {' '.join(words)}: {len(ours)} and {len(theirs)} rows, {lone[:9]}")
     return ours
 
 
@@ -48,6 +52,8 @@ def main() -> None:
             if not compare("show", "qp", name, choice):
                 sys.exit(f"{name} {choice} selects nothing")
     print("both filters", len(compare("show", "qp", "type", "RC,UC", "state", "RTS")))
+    if differences:
+        sys.exit("\n".join(differences))
 
 
 if __name__ == "__main__":
