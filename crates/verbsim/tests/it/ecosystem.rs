@@ -19,7 +19,9 @@ fn mooncake_reads_and_writes() {
         common=(--metadata_server=P2PHANDSHAKE --device_name=vsim0 --buffer_size=16777216)
         $bench "${common[@]}" --mode=target --local_server_name=node0 2>target.log &
         trap 'kill -KILL $!' EXIT
-        await grep -q 'listening on' target.log
+        # The initiator crashes if the target has not yet published its buffer, and nothing says when.
+        has_buffer() { [[ $(verbsim res show mr) == *16777216* ]]; }
+        await has_buffer; sleep 1
         segment=$(grep -oP 'listening on \K\S+' target.log)
         for operation in read write; do
             on node1 $bench "${common[@]}" --local_server_name=node1 --segment_id=$segment \
@@ -54,6 +56,7 @@ fn the_ibverbs_crate_sends_to_itself() {
 fn the_sideway_crate_plays_ping_pong() {
     // The example addresses by GID alone.
     let command = "$BIN/rc_pingpong -d vsim0 -g 1 -n 100 -p $PORT";
-    let outcome = sandbox().pair("--link roce", command, Ready::Tcp, &format!("{command} node0"));
+    let client = format!("{command} 127.0.0.1");
+    let outcome = sandbox().pair("--link roce", command, Ready::Tcp, &client);
     outcome.success().moved(2 * 100 * 1024);
 }
