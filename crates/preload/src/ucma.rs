@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use verbsim_abi::ucma::{
     RDMA_USER_CM_CMD_GET_EVENT, RDMA_USER_CM_CMD_MIGRATE_ID, RDMA_USER_CM_CMD_SET_OPTION,
-    rdma_ucm_cmd_hdr, rdma_ucm_migrate_id, rdma_ucm_set_option, response_offset,
+    rdma_ucm_cmd_hdr, rdma_ucm_event_resp, rdma_ucm_get_event, rdma_ucm_migrate_id,
+    rdma_ucm_set_option, response_offset,
 };
 use verbsim_ipc::cm::{ChannelId, Reply, Request, Response, channel_of, take_signals};
 use verbsim_ipc::hidden::Hidden;
@@ -64,6 +65,15 @@ pub fn open(path: &str, _flags: i32) -> Option<io::Result<Opened>> {
     })
 }
 
+/// Whether this is a GET_EVENT that the fabric would find nothing wrong with.
+fn asks_for_event(data: &[u8]) -> bool {
+    rdma_ucm_cmd_hdr::read_from_prefix(data).is_ok_and(|(header, body)| {
+        header.cmd == RDMA_USER_CM_CMD_GET_EVENT
+            && body.len() >= size_of::<rdma_ucm_get_event>().max(header.in_.into())
+            && usize::from(header.out) >= std::mem::offset_of!(rdma_ucm_event_resp, reserved)
+    })
+}
+
 struct Channel(ChannelId);
 
 impl Descriptor for Channel {
@@ -72,15 +82,15 @@ impl Descriptor for Channel {
     }
 
     fn write(&self, call: &Call, fd: BorrowedFd, data: &[u8]) -> Step {
-        if let Some(Err(errno)) = call.waited() {
-            return Step::Fail(errno);
+        match call.waited() {
+            Some(Err(errno)) => return Step::Fail(errno),
+            // Programs ask in their polling loops, and the socket can say "no" by itself.
+            None if asks_for_event(data) => return Step::Peek(call.arg(0)),
+            _ => {}
         }
-        let command = u32::read_from_prefix(data).map(|(number, _)| number).ok();
         match self.submit(fd, &data[..data.len().min(MAX_COMMAND)]) {
             Ok(()) => Step::Return(data.len() as isize),
-            Err(libc::EAGAIN) if command == Some(RDMA_USER_CM_CMD_GET_EVENT) => {
-                Step::Peek(call.arg(0))
-            }
+            Err(libc::EAGAIN) if asks_for_event(data) => Step::Peek(call.arg(0)),
             Err(errno) => Step::Fail(errno),
         }
     }

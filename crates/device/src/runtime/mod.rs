@@ -110,15 +110,19 @@ extern "C" fn in_child() {
 
 /// Hands up to `most` completions to `take`. A thread that keeps finding none gives way to others.
 #[inline]
-pub fn poll_cq(cq: Id<Cq>, most: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+pub fn poll_cq(cq: Id<Cq>, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
     let mut engine = lock()?;
-    let count = engine.poll_cq(cq, most, take)?;
+    let count = engine.poll_cq(cq, most, &mut take)?;
     let idle = engine.core.agenda.idle_polls;
     if idle >= SPIN.load(Relaxed) && idle.is_multiple_of(SPIN_CROWDED) {
         engine.serve_lazy();
         engine.finish();
         drop(engine);
         give_way();
+        if count == 0 {
+            // Much may have happened meanwhile, and the caller acts on "nothing" as on fresh news.
+            return lock()?.poll_cq(cq, most, take);
+        }
     }
     Ok(count)
 }
