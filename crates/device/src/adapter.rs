@@ -177,6 +177,10 @@ impl Host for Adapter<'_> {
         self.core.keys.invalidate(self.binding.accessor(), rkey.0, true)
     }
 
+    fn reach_srq(&mut self, number: u32, psn: Psn, idle: bool) -> bool {
+        self.steer(number, psn, idle)
+    }
+
     fn select_srq(&mut self, number: u32) -> bool {
         let binding = &mut *self.binding;
         let Some(id) = binding.xrcd.and_then(|xrcd| self.core.xrc_srq(xrcd, number)) else {
@@ -275,7 +279,9 @@ impl Host for Adapter<'_> {
             Event::Fatal => EventKind::QpFatal,
             Event::LastReceive => EventKind::LastWqeReached,
         };
-        self.core.raise(self.binding.context, kind, Subject::Qp(self.binding.cookie));
+        if self.binding.cookie != crate::xrc::STAND_IN {
+            self.core.raise(self.binding.context, kind, Subject::Qp(self.binding.cookie));
+        }
     }
 
     fn note(&mut self, note: Note) {

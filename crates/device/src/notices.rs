@@ -24,6 +24,7 @@ impl Engine {
                 Ok(Some((Notice::Stream(it), mut fds))) => self.take_stream(it, fds.pop()),
                 Ok(Some((Notice::RemindPeer(stream), _))) => self.remind_peer(stream),
                 Ok(Some((Notice::CloseStream(stream), _))) => self.close_stream(stream),
+                Ok(Some((Notice::Xrc(notice), _))) => self.take_xrc_notice(notice),
                 Ok(Some((Notice::FaultsChanged, _))) => self.follow_faults(),
                 Ok(Some((Notice::FaultDue(id), _))) => self.fault_due(id),
                 Ok(Some((Notice::DeviceFatal(device), _))) => self.inject_device_failure(device),

@@ -80,6 +80,7 @@ impl Engine {
         if let Some((xrcd, cq)) = xrc {
             core.xrcds[xrcd].srqs.insert(number.0, id);
             core.cqs[cq].users += 1;
+            core.tell_xrc(xrcd, |domain| verbsim_ipc::xrc::Request::AddSrq(domain, number));
         }
         Ok((id, number))
     }

@@ -22,6 +22,7 @@ pub mod srp;
 pub mod sysfs;
 pub mod umad;
 pub mod wire;
+pub mod xrc;
 
 pub use connection::{Connection, Frame};
 pub use session::{Membership, Service};

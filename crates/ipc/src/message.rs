@@ -55,6 +55,7 @@ pub enum Request {
     Send(Datagram),
     Ether(ether::Request),
     Wire(wire::Request),
+    Xrc(crate::xrc::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +69,7 @@ pub enum Reply {
     Lan(Lan),
     Peer(Peer),
     UdpPort(UdpPort),
+    Xrc(crate::xrc::Reply),
 }
 
 /// What a process learns when it attaches.
@@ -112,4 +114,5 @@ pub enum Notice {
     CloseStream(StreamId),
     /// Send an empty WRITE on this connection, if the peer has yet to send anything.
     RemindPeer(StreamId),
+    Xrc(crate::xrc::Notice),
 }

@@ -113,6 +113,11 @@ pub trait Host {
     fn execute(&mut self, request: &SendRequest) -> Result<(), Failure>;
     fn invalidate(&mut self, rkey: Rkey) -> Result<(), MemoryError>;
 
+    /// Whether an XRC request for this shared receive queue may start now, at `psn`. `idle` says
+    /// that nothing is outstanding. If not, and `idle`, the host calls the queue pair again.
+    fn reach_srq(&mut self, _number: u32, _psn: Psn, _idle: bool) -> bool {
+        true
+    }
     /// Whether an XRC request may use this shared receive queue. If so, it is the one in use.
     fn select_srq(&mut self, number: u32) -> bool;
     /// Moves the next receive of the shared queue into `receive`, if there is one.

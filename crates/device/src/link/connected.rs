@@ -22,7 +22,9 @@ pub(crate) struct Connection {
     pub destination: Option<Destination>,
     /// Why there is no hop.
     pub no_route: Option<NoRoute>,
-    pub(super) mtu: Mtu,
+    pub mtu: Mtu,
+    /// An XRC initiator's, from its first request on.
+    pub steering: Option<Box<crate::xrc::Steering>>,
     /// The peer knows that packets have begun to come.
     pub(super) introduced: bool,
     hop: Option<Hop>,
@@ -53,6 +55,8 @@ impl Core {
     pub fn aim(&mut self, binding: &mut Binding, destination: Destination, mtu: Mtu) {
         let connection = &mut binding.connection;
         connection.mtu = mtu;
+        let qpn = connection.steering.as_ref().map_or(destination.qpn, |steering| steering.taker);
+        let destination = Destination { qpn, ..destination };
         if connection.destination.replace(destination) != Some(destination)
             || connection.hop.is_none()
         {

@@ -186,6 +186,7 @@ impl Engine {
             srq,
             send_cq,
             xrcd,
+            is_copy: cookie == crate::xrc::STAND_IN,
             record,
             connection: Connection::default(),
             raw: None,
@@ -206,6 +207,7 @@ impl Engine {
         core.count_uses(&init, 1);
         core.qpns.insert((device, qpn), id);
         self.start_idle(id)?;
+        self.share_target(id);
         Ok((id, qpn, capacity))
     }
 
@@ -222,6 +224,8 @@ impl Engine {
         for (gid, lid) in self.qps[id].groups.clone() {
             self.detach_multicast(id, gid, lid)?;
         }
+        // A target that other processes have opened lives on as it is.
+        self.qps[id].binding.is_copy = true;
         self.modify_qp(id, &QpAttr::default(), AttrMask::STATE)?;
         let Qp { binding, init, .. } = self.qps.remove(id)?;
         let core = &mut self.core;

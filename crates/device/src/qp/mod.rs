@@ -65,6 +65,8 @@ pub(crate) struct Binding {
     pub srq: Option<Id<Srq>>,
     pub send_cq: Option<Id<Cq>>,
     pub xrcd: Option<Id<Xrcd>>,
+    /// It stands in for another process's XRC target, or is a handle on one.
+    pub is_copy: bool,
     pub record: &'static QpRecord,
     pub connection: Connection,
     pub raw: Option<Box<Raw>>,

@@ -129,6 +129,7 @@ impl Engine {
         if self.core.is_watched() {
             self.watch_modify(id, from, mask);
         }
+        self.share_target(id);
         self.finish();
         Ok(())
     }

@@ -1,9 +1,16 @@
 //! XRC domains, through which one target queue pair reaches many shared receive queues.
 
+mod stand_in;
+mod steering;
+
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbsim_ipc::message::Refusal;
+use verbsim_ipc::xrc::{self, Request};
 use verbsim_wire::Qpn;
+
+pub(crate) use stand_in::STAND_IN;
+pub(crate) use steering::Steering;
 
 use crate::arena::Object;
 use crate::engine::Core;
@@ -24,8 +31,7 @@ impl Object for Xrcd {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Domain {
-    /// An adapter, and the device and inode of a file.
-    File(u8, (u64, u64)),
+    File(xrc::Domain),
     Private(Id<Xrcd>),
 }
 
@@ -55,28 +61,31 @@ impl Engine {
             return Err(Error::Unsupported("XRC"));
         }
         let id = core.xrcds.vacancy();
-        let domain = file.map_or(Domain::Private(id), |file| Domain::File(device, file));
-        match !core.xrcds.select(|other| other.domain == domain).is_empty() {
-            true if exclusive => {
-                Err(Error::Invalid("the file has a domain, and O_EXCL is set".into()))
+        let domain = match file.map(|file| xrc::Domain { device, file }) {
+            Some(domain) => {
+                core.ask_xrc(Request::Open { domain, create, exclusive })?;
+                Domain::File(domain)
             }
-            false if !create => {
-                Err(Refusal::new(Errno::AGAIN, "the file has no domain, and O_CREAT is not set")
-                    .into())
+            None if create => Domain::Private(id),
+            None => {
+                let cause = "there is no file, and O_CREAT is not set";
+                return Err(Refusal::new(Errno::AGAIN, cause).into());
             }
-            _ => Ok(core
-                .xrcds
-                .insert(id, Xrcd { context, qps: 0, srqs: FxHashMap::default(), domain })),
-        }
+        };
+        Ok(core.xrcds.insert(id, Xrcd { context, qps: 0, srqs: FxHashMap::default(), domain }))
     }
 
     pub fn close_xrcd(&mut self, id: Id<Xrcd>) -> Result<()> {
-        let xrcd = self.core.xrcds.get(id)?;
+        if self.core.xrcds.get(id)?.srqs.is_empty() {
+            self.dismiss_stand_ins(id)?;
+        }
+        let xrcd = &self.core.xrcds[id];
         unused(
             Xrcd::NAME,
             xrcd.qps + xrcd.srqs.len() as u32,
             "queue pairs or shared receive queues",
         )?;
+        self.core.tell_xrc(id, Request::Close);
         self.core.xrcds.remove(id).map(drop)
     }
 
@@ -86,11 +95,18 @@ impl Engine {
         let Xrcd { context, domain, .. } = *core.xrcds.get(xrcd)?;
         let found = core.qpns.get(&(core.contexts[context].device, qpn)).copied();
         let in_domain = |id: &Id<Qp>| {
-            self.qps[*id].binding.xrcd.is_some_and(|x| core.xrcds[x].domain == domain)
+            let binding = &self.qps[*id].binding;
+            !binding.is_copy && binding.xrcd.is_some_and(|x| core.xrcds[x].domain == domain)
         };
-        let id = found.filter(in_domain).ok_or_else(|| {
-            Error::Invalid(format!("this process has no target queue pair {qpn} in the XRC domain"))
-        })?;
+        let id = match (found.filter(in_domain), domain) {
+            (Some(id), _) => id,
+            (None, Domain::File(shared)) => return self.hold_target((xrcd, shared), qpn, cookie),
+            (None, Domain::Private(_)) => {
+                return Err(Error::Invalid(format!(
+                    "the XRC domain has no target queue pair {qpn}"
+                )));
+            }
+        };
         self.qps[id].openings += 1;
         self.core.openings.push((id, cookie));
         Ok(id)

@@ -8,6 +8,7 @@ mod qpn;
 mod routing;
 mod traffic;
 mod wire;
+mod xrc;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -48,6 +49,7 @@ pub struct Verbs {
     blocks: Blocks,
     groups: Groups,
     ether: Ether,
+    xrc: xrc::Domains,
     /// Nodes on which someone has looked for a queue pair in vain, and may remember that.
     missed: FxHashSet<usize>,
     /// The adapter counters of processes that have ended.
@@ -68,6 +70,7 @@ impl Verbs {
             blocks: Blocks::default(),
             groups: Groups::default(),
             ether: Ether::default(),
+            xrc: xrc::Domains::default(),
             missed: FxHashSet::default(),
             retired: FxHashMap::default(),
         })
@@ -113,6 +116,9 @@ impl Server {
             }
             Request::Ether(request) => return self.ether_request(node, id, request),
             Request::Wire(request) => return self.wire_request(node, id, request),
+            Request::Xrc(request) => {
+                return Ok(bare(Reply::Xrc(self.xrc_request(node, id, request)?)));
+            }
             Request::Connect(other) => return self.introduce(id, other),
             Request::Update { device, number, resource } => {
                 self.update_object(id, device, number, resource)?;

@@ -8,7 +8,7 @@ use verbsim_ipc::adapter::Limits;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::resource::{Kind, Number, Resource};
 use verbsim_ipc::route::ProcessId;
-use verbsim_wire::Qpn;
+use verbsim_wire::{QpType, Qpn};
 
 use super::process::QueuePair;
 use crate::Server;
@@ -137,6 +137,13 @@ impl Server {
                 self.verbs.board.advance();
             }
             self.leave_all_groups(id, qpn);
+        }
+        match resource {
+            Resource::Srq { cq: Some(_), .. } => self.xrc_srq_destroyed(node, device, number),
+            Resource::Qp { kind: QpType::XrcTarget, .. } => {
+                self.xrc_target_destroyed(id, Qpn(number.0));
+            }
+            _ => {}
         }
         Ok(())
     }

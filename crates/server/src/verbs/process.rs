@@ -180,6 +180,7 @@ impl Server {
         let Some(id) = self.verbs.by_client.get(&caller.id).copied() else { return };
         self.retire_traffic(id);
         self.leave_lan(id);
+        self.leave_xrc_domains(id);
         let held = self.verbs.processes.get(&id).into_iter().flat_map(|it| it.resources.keys());
         for key in held.copied().collect::<Vec<_>>() {
             let _ = self.destroy_object(id, key);

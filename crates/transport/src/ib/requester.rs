@@ -99,6 +99,9 @@ impl Requester {
             self.pass(qp, queue, 0, host);
             return Ok(true);
         }
+        if qp.kind == QpType::XrcInitiator && !host.reach_srq(request.srq, self.next, idle) {
+            return Ok(false);
+        }
         let limit = if qp.kind == QpType::Ud { qp.attr.mtu.bytes() } else { qp.tuning.max_message };
         if *length > limit.into() {
             return Err(Failure::TooLong { length: *length, limit });

@@ -64,6 +64,11 @@ fn wrong_arguments_are_refused() {
 }
 
 #[test]
+fn processes_share_an_xrc_domain() {
+    passes("shared_xrc");
+}
+
+#[test]
 fn the_corners_of_verbs_work() {
     passes("features");
 }
