@@ -133,3 +133,39 @@ fn a_server_whose_client_is_killed_sees_it_disconnect() {
         wait $server || true";
     Sandbox::new().run("", script).success().stderr_has("server DISCONNECT EVENT");
 }
+
+#[test]
+fn an_address_chooses_the_device_and_the_port() {
+    let script = r#"
+        address=$(ip -j addr show vsib3 | grep -oP '"local":"\K127[0-9.]+')
+        rping -s -a $address -V -C 5 & server=$!
+        await listens_cm
+        verbsim res show cm_id
+        on node1 rping -c -a $address -V -C 5
+        wait $server
+        cat /sys/class/infiniband/vsim1/ports/2/cm_rx_msgs/req"#;
+    let outcome = Sandbox::new().run("--devices 2 --ports 2", script);
+    outcome.success().stdout_has("link vsim1/2").stdout_has("\n1\n").moved(2 * 5 * 64);
+}
+
+#[test]
+fn a_port_that_is_down_cannot_be_resolved() {
+    let outcome = Sandbox::new().run("", "verbsim link down node1; fails rping -c -a node1 -C 1");
+    outcome.success().stderr_has("RDMA_CM_EVENT_ADDR_ERROR, error -113");
+}
+
+#[test]
+fn opensm_supplies_paths_and_groups() {
+    let sandbox = Sandbox::new();
+    let script = concat!(
+        include_str!("management/helpers.sh"),
+        "start_opensm node1; trap 'kill -KILL $manager' EXIT; subnet_up node1
+        connections node0 a_group_is_joined_and_left
+        rping -s -V -C 5 & server=$!
+        await listens_cm
+        on node1 rping -c -a node0 -V -C 5
+        wait $server"
+    );
+    let outcome = sandbox.compile("cm/connections", "-lrdmacm").run("--sm none", script);
+    outcome.success().stdout_has("ok a_group").moved(2 * 5 * 64);
+}
