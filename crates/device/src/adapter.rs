@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use verbsim_shm::table::Counter;
-use verbsim_shm::{Readable, Writable};
+use verbsim_shm::{Fault, Readable, Writable};
 use verbsim_transport::{
     Event, Failure, Host, MemoryError, NoReceive, Note, Place, Receive, SendEntry, SendQueue,
     Source, Unsent,
@@ -93,6 +93,16 @@ impl Adapter<'_> {
     }
 }
 
+fn swap(word: Writable, new: u64) -> Result<u64, Fault> {
+    let mut guess = 0;
+    loop {
+        match word.compare_swap(guess, new)? {
+            found if found == guess => return Ok(found),
+            found => guess = found,
+        }
+    }
+}
+
 impl Host for Adapter<'_> {
     #[inline]
     fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
@@ -155,10 +165,11 @@ impl Host for Adapter<'_> {
             rkey.0,
             address,
             8,
-            Access::REMOTE_ATOMIC,
+            Access::for_atomic(packet.operation),
         )?;
         let found = match packet.operation {
             Operation::FetchAdd => word.fetch_add(packet.operand),
+            Operation::AtomicWrite => swap(word, packet.operand),
             _ => word.compare_swap(packet.compare, packet.operand),
         };
         found.map_err(|_| MemoryError::Unmapped { address })
@@ -225,7 +236,7 @@ impl Host for Adapter<'_> {
     fn succeeded(&mut self, entry: &SendEntry) {
         self.count(match entry.request.opcode {
             Opcode::LocalInvalidate | Opcode::BindWindow => return,
-            Opcode::Write | Opcode::WriteImmediate => Counter::Writes,
+            Opcode::Write | Opcode::WriteImmediate | Opcode::AtomicWrite => Counter::Writes,
             Opcode::Read => Counter::Reads,
             Opcode::CompareSwap | Opcode::FetchAdd => Counter::Atomics,
             _ => Counter::Sends,

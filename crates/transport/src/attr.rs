@@ -1,6 +1,7 @@
 //! The attributes of a queue pair. Bits have their values in verbs.
 
 use bitflags::bitflags;
+use verbsim_wire::packet::Operation;
 use verbsim_wire::{Gid, Lid, MigrationState, Mtu, Psn, QpState, Qpn};
 
 bitflags! {
@@ -20,6 +21,11 @@ bitflags! {
 
 impl Access {
     pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+
+    /// What an atomic request needs.
+    pub fn for_atomic(operation: Operation) -> Self {
+        if operation == Operation::AtomicWrite { Self::REMOTE_WRITE } else { Self::REMOTE_ATOMIC }
+    }
 }
 
 bitflags! {

@@ -56,6 +56,7 @@ pub enum CompletionOpcode {
     BindWindow,
     LocalInvalidate,
     Tso,
+    AtomicWrite = 9,
     Receive = 128,
     ReceiveWrite,
 }

@@ -35,10 +35,12 @@ pub enum Opcode {
     BindWindow,
     SendInvalidate,
     Tso,
+    /// Only the extended API has this, so it has no code.
+    AtomicWrite,
 }
 
 /// For each opcode: its name, its completion's opcode, and the queue pairs that take it.
-const OPCODES: [(Opcode, &str, CompletionOpcode, u32); 11] = {
+const OPCODES: [(Opcode, &str, CompletionOpcode, u32); 12] = {
     use CompletionOpcode as Done;
     const RELIABLE: u32 = 1 << QpType::Rc as u32 | 1 << QpType::XrcInitiator as u32;
     const CONNECTED: u32 = RELIABLE | 1 << QpType::Uc as u32;
@@ -56,13 +58,14 @@ const OPCODES: [(Opcode, &str, CompletionOpcode, u32); 11] = {
         (Opcode::BindWindow, "bind window", Done::BindWindow, CONNECTED),
         (Opcode::SendInvalidate, "SEND with invalidate", Done::Send, RELIABLE),
         (Opcode::Tso, "TSO", Done::Tso, RAW),
+        (Opcode::AtomicWrite, "atomic WRITE", Done::AtomicWrite, RELIABLE),
     ]
 };
 
 impl Opcode {
     #[inline]
     pub fn from_code(code: u32) -> Option<Self> {
-        OPCODES.get(code as usize).map(|row| row.0)
+        OPCODES[..Self::AtomicWrite as usize].get(code as usize).map(|row| row.0)
     }
 
     pub fn name(self) -> &'static str {
@@ -84,10 +87,10 @@ impl Opcode {
         matches!(self, Self::CompareSwap | Self::FetchAdd)
     }
 
-    /// Whether the responder answers with data.
+    /// Whether the responder answers with a response, not an acknowledgement.
     #[inline]
     pub fn fetches(self) -> bool {
-        self == Self::Read || self.is_atomic()
+        matches!(self, Self::Read | Self::AtomicWrite) || self.is_atomic()
     }
 
     /// Whether the request sends nothing.

@@ -41,7 +41,7 @@ enum Carries {
 type Shape = (Operation, bool, bool, Carries);
 
 /// Indexed by the low five bits of an opcode.
-const SHAPES: [Option<Shape>; 24] = {
+const SHAPES: [Option<Shape>; 30] = {
     use Carries::*;
     use Operation::*;
     [
@@ -69,6 +69,12 @@ const SHAPES: [Option<Shape>; 24] = {
         None,
         Some((Send, false, true, Invalidate)),
         Some((Send, true, true, Invalidate)),
+        None,
+        None,
+        None,
+        None,
+        None,
+        Some((AtomicWrite, true, true, Nothing)),
     ]
 };
 
@@ -123,6 +129,9 @@ pub fn write(packet: &Packet, buffer: &mut [u8]) -> usize {
         Operation::Read => out.u64(address).u32(rkey.0).u32(length),
         Operation::CompareSwap | Operation::FetchAdd => {
             out.u64(address).u32(rkey.0).u64(packet.operand).u64(packet.compare)
+        }
+        Operation::AtomicWrite => {
+            out.u64(address).u32(rkey.0).u32(length).bytes(&packet.operand.to_ne_bytes())
         }
         Operation::ReadResponse if packet.first || packet.last => out.u32(aeth),
         Operation::Acknowledge => out.u32(aeth),
@@ -203,6 +212,11 @@ fn read_fields(reader: &mut Reader<'_>, packet: &mut Packet, carries: Carries) -
             packet.remote = Remote { address: reader.u64()?, rkey: Rkey(reader.u32()?), length: 8 };
             (packet.operand, packet.compare) = (reader.u64()?, reader.u64()?);
         }
+        Operation::AtomicWrite => {
+            packet.remote =
+                Remote { address: reader.u64()?, rkey: Rkey(reader.u32()?), length: reader.u32()? };
+            packet.operand = u64::from_ne_bytes(reader.array()?);
+        }
         Operation::ReadResponse | Operation::Acknowledge if packet.first || packet.last => {
             aeth = reader.u32()?
         }
@@ -240,7 +254,7 @@ mod tests {
     #[test]
     fn exactly_the_opcodes_of_the_four_services_parse() {
         let known = |opcode| parse(&[opcode, 0, 0, 0]) == Err(Malformed::Truncated);
-        assert_eq!((0..=255).filter(|opcode| known(*opcode)).count(), 23 + 12 + 2 + 23);
+        assert_eq!((0..=255).filter(|opcode| known(*opcode)).count(), 24 + 12 + 2 + 24);
     }
 
     proptest! {

@@ -26,6 +26,8 @@ pub enum Operation {
     ReadResponse,
     AtomicResponse,
     Acknowledge,
+    /// Stores `operand` in one piece. An empty READ response answers it.
+    AtomicWrite,
 }
 
 impl Operation {

@@ -45,7 +45,7 @@ fn class(operation: packet::Operation) -> Operation {
     use packet::Operation::*;
     match operation {
         Send => Operation::Send,
-        Write => Operation::Write,
+        Write | AtomicWrite => Operation::Write,
         Read | ReadResponse => Operation::Read,
         CompareSwap | FetchAdd | AtomicResponse => Operation::Atomic,
         Acknowledge => Operation::Ack,

@@ -9,6 +9,7 @@
 //! | 5, 6 | an atomic's operands |
 //! | 7 | an XRC request's shared receive queue |
 //!
+//! Bit 23 of word 0 is clear; it marks a cell that holds an Ethernet frame instead.
 //! A payload that fits in the words that its packet does not use lies there.
 
 use std::ops::Range;
@@ -20,9 +21,19 @@ use verbsim_wire::{Lid, Pkey, Psn, Qpn, Rkey};
 
 const SLOT_BITS: u32 = MAX_QPS.ilog2();
 
-const OPERATIONS: [Operation; 8] = {
+const OPERATIONS: [Operation; 9] = {
     use Operation::*;
-    [Send, Write, Read, CompareSwap, FetchAdd, ReadResponse, AtomicResponse, Acknowledge]
+    [
+        Send,
+        Write,
+        Read,
+        CompareSwap,
+        FetchAdd,
+        ReadResponse,
+        AtomicResponse,
+        Acknowledge,
+        AtomicWrite,
+    ]
 };
 const SERVICES: [Service; 4] = [Service::Rc, Service::Uc, Service::Ud, Service::Xrc];
 
@@ -80,8 +91,8 @@ pub fn encode(packet: &Packet, label: Label) -> Words {
     let acknowledged = packet.acknowledged.unwrap_or_default().get();
     [
         (packet.operation as u64) << 8
-            | (packet.service as u64) << 11
-            | extra_kind << 13
+            | (packet.service as u64) << 12
+            | extra_kind << 14
             | flags << 16
             | u64::from(packet.pkey.0) << 24
             | u64::from(packet.length) << 40,
@@ -100,7 +111,7 @@ pub fn encode(packet: &Packet, label: Label) -> Words {
 pub fn decode(words: &Words) -> (Packet, Label) {
     let (low, high) = (|word: usize| words[word] as u32, |word: usize| (words[word] >> 32) as u32);
     let flag = |bit: u32| words[0] >> (16 + bit) & 1 != 0;
-    let service = SERVICES[words[0] as usize >> 11 & 3];
+    let service = SERVICES[words[0] as usize >> 12 & 3];
     let origin = match service {
         Service::Ud => Origin {
             qkey: low(3),
@@ -114,7 +125,7 @@ pub fn decode(words: &Words) -> (Packet, Label) {
     };
     let packet = Packet {
         service,
-        operation: OPERATIONS[words[0] as usize >> 8 & 7],
+        operation: OPERATIONS[(words[0] as usize >> 8 & 15).min(OPERATIONS.len() - 1)],
         first: flag(0),
         last: flag(1),
         solicited: flag(2),
@@ -125,7 +136,7 @@ pub fn decode(words: &Words) -> (Packet, Label) {
         length: (words[0] >> 40) as u32,
         psn: Psn::new(high(1) >> 8),
         packets: (high(1) & 0xff) + 1,
-        extra: match words[0] >> 13 & 3 {
+        extra: match words[0] >> 14 & 3 {
             1 => Extra::Immediate(low(2)),
             2 => Extra::Invalidate(Rkey(low(2))),
             _ => Extra::None,

@@ -10,13 +10,13 @@ use super::Links;
 use crate::raw::Arrival;
 
 /// A bit that no packet's cell has.
-const MARK: u64 = 1 << 15;
+const MARK: u64 = 1 << 23;
 
 /// What a cell says of its frame, and the frame's length, unless it holds a packet.
 #[inline]
 pub fn decode(words: &Words) -> Option<(Arrival, usize)> {
     let arrival = Arrival { rule: RuleId(words[1]), checksums_hold: words[2] != 0 };
-    (words[0] & MARK != 0).then_some((arrival, usize::from((words[0] >> 16) as u16)))
+    (words[0] & MARK != 0).then_some((arrival, usize::from((words[0] >> 24) as u16)))
 }
 
 impl Links {
@@ -37,7 +37,7 @@ impl Links {
             return peer.is_clogged();
         };
         write(run);
-        let (first, sound) = (MARK | (length as u64) << 16, arrival.checksums_hold.into());
+        let (first, sound) = (MARK | (length as u64) << 24, arrival.checksums_hold.into());
         peer.outbound.push(&[first, arrival.rule.0, sound, 0, 0, 0, 0, 0], length);
         true
     }

@@ -54,6 +54,10 @@ impl Poster<'_> {
         }
         if opcode.is_local() {
             machine.sends.push(&request, &[], 0);
+        } else if opcode == Opcode::AtomicWrite {
+            let position = machine.sends.end();
+            machine.sends.push(&request, &[], 0);
+            machine.sends.entry_mut(position).length = size_of::<u64>() as u64;
         } else if request.flags.contains(SendFlags::INLINE) && !opcode.fetches() {
             let length = Sge::total(list);
             at_most("the length of the inline data", length, capacity.max_inline)?;

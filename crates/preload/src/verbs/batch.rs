@@ -73,7 +73,7 @@ pub fn operations() -> ibv_qp_ex {
         wr_local_inv: entry!(invalidate),
         wr_bind_mw: entry!(bind),
         wr_send_tso: entry!(send_tso),
-        wr_atomic_write: entry!(unsupported),
+        wr_atomic_write: entry!(atomic_write),
         wr_flush: entry!(unsupported),
         wr_set_ud_addr: entry!(set_address),
         wr_set_xrc_srqn: entry!(set_srq),
@@ -171,6 +171,14 @@ extern "C" fn compare_swap(qp: Handle<Qp>, rkey: u32, address: u64, compare_add:
 extern "C" fn fetch_add(qp: Handle<Qp>, rkey: u32, address: u64, compare_add: u64) {
     let detail = Detail::Atomic { address, rkey: Rkey(rkey), compare_add, swap: 0 };
     begin(qp, Opcode::FetchAdd, 0, Ok(detail));
+}
+
+extern "C" fn atomic_write(qp: Handle<Qp>, rkey: u32, address: u64, bytes: Option<&[u8; 8]>) {
+    let swap =
+        bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or_else(|| invalid("the data is null"));
+    let detail =
+        swap.map(|swap| Detail::Atomic { address, rkey: Rkey(rkey), compare_add: 0, swap });
+    begin(qp, Opcode::AtomicWrite, 0, detail);
 }
 
 extern "C" fn invalidate(qp: Handle<Qp>, rkey: u32) {

@@ -35,9 +35,13 @@ fn c_capacity(capacity: Capacity) -> ibv_qp_cap {
     ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data: max_inline }
 }
 
-/// The bits of `send_ops_flags` are numbered as the opcodes are.
+/// The bits of `send_ops_flags` are numbered as the opcodes are, up to TSO.
 fn check_operations(flags: u64, kind: QpType) -> Result<()> {
-    let suits = |bit| Opcode::from_code(bit).is_some_and(|opcode| opcode.suits(kind));
+    let opcode = |bit| match 1u64 << bit == u64::from(IBV_QP_EX_WITH_ATOMIC_WRITE) {
+        true => Some(Opcode::AtomicWrite),
+        false => Opcode::from_code(bit),
+    };
+    let suits = |bit| opcode(bit).is_some_and(|opcode| opcode.suits(kind));
     match (0..u64::BITS).all(|bit| flags >> bit & 1 == 0 || suits(bit)) {
         true => Ok(()),
         false => Err(Error::Unsupported("such send operation on this type of queue pair")),

@@ -308,6 +308,7 @@ impl Requester {
                 host.store_bytes(list, &packet.operand.to_ne_bytes()).map_err(Failure::Local)?;
                 1
             }
+            (Operation::ReadResponse, Opcode::AtomicWrite) if packet.length == 0 => 1,
             _ => return Err(Failure::BadResponse),
         };
         self.advance(qp, queue, packets, host);
@@ -349,10 +350,11 @@ fn request_packet(qp: &Context, entry: &SendEntry, psn: Psn, offset: u32) -> (Pa
             packet.remote.length = left.min(psns.saturating_mul(mtu.bytes()));
             return (packet, psns);
         }
-        (opcode, Detail::Atomic { compare_add, swap, .. }) if opcode.is_atomic() => {
+        (opcode, Detail::Atomic { compare_add, swap, .. }) if opcode.fetches() => {
             packet.remote.length = 8;
             (packet.operation, packet.operand, packet.compare) = match opcode {
                 Opcode::FetchAdd => (Operation::FetchAdd, compare_add, 0),
+                Opcode::AtomicWrite => (Operation::AtomicWrite, swap, 0),
                 _ => (Operation::CompareSwap, swap, compare_add),
             };
             return (packet, 1);

@@ -152,9 +152,9 @@ impl Responder {
                     self.answers.repeat(packet.psn, Response::Read { remote, first: true });
                 }
             }
-            Operation::CompareSwap | Operation::FetchAdd => {
+            Operation::CompareSwap | Operation::FetchAdd | Operation::AtomicWrite => {
                 if let Some(&(psn, found)) = self.atomics.iter().rfind(|a| a.0 == packet.psn) {
-                    self.answers.repeat(psn, Response::Atomic(found));
+                    self.answers.repeat(psn, atomic_response(packet, found));
                 }
             }
             _ => self.answers.ack(self.expected.previous(), true),
@@ -190,9 +190,14 @@ impl Responder {
             (Operation::Write, false, Partial::Write(remote)) => {
                 self.take_write(qp, queue, packet, remote, offset, host)?;
             }
-            (Operation::Read | Operation::CompareSwap | Operation::FetchAdd, _, Partial::None)
-                if qp.kind.is_reliable() =>
-            {
+            (
+                Operation::Read
+                | Operation::CompareSwap
+                | Operation::FetchAdd
+                | Operation::AtomicWrite,
+                _,
+                Partial::None,
+            ) if qp.kind.is_reliable() => {
                 return self.take_fetch(qp, packet, host);
             }
             _ => return Err(Malformed::Order(packet.operation).into()),
@@ -296,13 +301,13 @@ impl Responder {
             if remote.address % 8 != 0 {
                 return Err(Malformed::Alignment(remote.address).into());
             }
-            permit(qp, Remote { length: 8, ..remote }, Access::REMOTE_ATOMIC, host)?;
+            permit(qp, Remote { length: 8, ..remote }, Access::for_atomic(packet.operation), host)?;
             let found = host.atomic(packet).map_err(Failure::Remote)?;
             if self.atomics.len() >= usize::from(u8::MAX) {
                 self.atomics.pop_front();
             }
             self.atomics.push_back((psn, found));
-            self.answers.push(psn, Response::Atomic(found));
+            self.answers.push(psn, atomic_response(packet, found));
             1
         };
         self.answers.msn = self.answers.msn.wrapping_add(1);
@@ -376,6 +381,13 @@ impl Responder {
                 self.abandon(qp, Status::Flushed, host);
             }
         }
+    }
+}
+
+fn atomic_response(request: &Packet, found: u64) -> Response {
+    match request.operation {
+        Operation::AtomicWrite => Response::Read { remote: Remote::default(), first: true },
+        _ => Response::Atomic(found),
     }
 }
 

@@ -9,6 +9,7 @@ import random
 import sys
 import unittest
 from pathlib import Path
+from typing import Any, cast
 
 SOURCE = Path("/usr/share/doc/rdma-core/tests")
 VENDORS = ("test_mlx5", "test_efa", "test_cuda")
@@ -53,7 +54,7 @@ def main() -> None:
     sys.argv += ["--dev", "vsim0"]
     suite = importlib.import_module("tests")
     importlib.import_module("args_parser").parser.parse_args()
-    runner = unittest.TextTestRunner(verbosity=2, resultclass=Recorder)
+    runner = unittest.TextTestRunner(verbosity=2, resultclass=cast(Any, Recorder))
     unittest.main(module=suite, testRunner=runner)
 
 

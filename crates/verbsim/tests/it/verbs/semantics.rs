@@ -73,6 +73,30 @@ fn the_corners_of_verbs_work() {
     passes("features");
 }
 
+#[test]
+fn the_same_cases_pass_as_udp_packets() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("verbs/transfers", "").compile("verbs/features", "");
+    sandbox.run("--link roce --wire", "transfers; features").success().moved(8 << 20);
+}
+
+#[test]
+fn threads_share_queues() {
+    passes("threads");
+}
+
+#[test]
+#[ignore = "needs VERBSIM_TEST_CONDA"]
+fn the_newest_verbs_of_conda_forge() {
+    let (sandbox, prefix) = (Sandbox::new(), super::conda());
+    let flags = format!("-I{0}/include -L{0}/lib -Wl,-rpath,{0}/lib", prefix.display());
+    sandbox.compile("verbs/newest", &flags).compile("verbs/transfers", &flags);
+    for link in LINKS {
+        let script = format!("newest; transfers; {}/bin/ibv_devinfo -v", prefix.display());
+        sandbox.run(link, &script).success().stdout_has("PORT_ACTIVE").moved(6 << 20);
+    }
+}
+
 /// Only waking the helper thread, or waiting for it, may take a system call now and then.
 #[test]
 fn a_send_needs_no_allocation_and_no_system_call() {

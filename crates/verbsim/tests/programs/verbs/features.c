@@ -158,6 +158,29 @@ CASE(window_of_type_2)
 	}
 }
 
+CASE(atomic_write)
+{
+	struct ibv_qp *qp = MADE(ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
+		.send_cq = cq, .recv_cq = cq, .cap = { DEPTH }, .qp_type = IBV_QPT_RC, .pd = pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.send_ops_flags = IBV_QP_EX_WITH_ATOMIC_WRITE }));
+	struct ibv_qp_ex *builder = ibv_qp_to_qp_ex(start(qp, introduce(qp)));
+
+	buffer[9] = 1;
+	share(MADE(ibv_reg_mr(pd, buffer, 24, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE))->rkey, buffer);
+	if (requester) {
+		builder->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_start(builder);
+		ibv_wr_atomic_write(builder, peer.rkey, peer.address + 8, "in order");
+		ibv_wr_atomic_write(builder, peer.rkey, peer.address + 4, "unevenly");
+		OK(ibv_wr_complete(builder));
+		EQUAL(COMPLETES(IBV_WC_SUCCESS).opcode, IBV_WC_ATOMIC_WRITE);
+		COMPLETES(IBV_WC_REM_INV_REQ_ERR);
+	}
+	meet();
+	CHECK(requester || !memcmp(buffer + 7, "\0in order", 10));
+}
+
 CASE(resizing_keeps_completions)
 {
 	cq = MADE(ibv_create_cq(context, 3, NULL, NULL, 0));
