@@ -5,26 +5,24 @@ use super::{Manager, on_tree, sandbox};
 const START_SERVER: &str =
     "on node1 ibv_rc_pingpong -p $PORT -e -c -n $count >/dev/null & server=$!; await listens_tcp";
 
-/// Stops the client in mid-transfer, pulls the cable that its data takes, and lets it go on. Its
-/// retries last about half a second, which a loaded machine may not give OpenSM.
+/// Pulls the cable that a stream of WRITEs is taking. Its retries last about 15 seconds.
 fn reroute(manager: Manager) {
-    let script = format!(
-        r#"near=$(lid node0) far=$(lid node1) leaf=$(lid leaf0) count=3000
-        exit_port() {{ ibroute "$leaf" "$far" "$far" | awk '/^0x/ {{ print $2 + 0 }}'; }}
-        sent() {{ field PortXmitData perfquery --extended "$leaf" "$1"; }}
-        before=$(exit_port)
-        {START_SERVER}
-        ibv_rc_pingpong -p $PORT -e -c -n $count node1 & client=$!
-        until (($(sent $before) > 20000)); do sleep 0.01; done
-        kill -STOP $client
+    let script = r#"far=$(lid node1) leaf=$(lid leaf0)
+        before=$(ibroute "$leaf" "$far" "$far" | awk '/^0x/ { print $2 + 0 }') after=$((7 - before))
+        words() { field PortXmitData perfquery --extended "$leaf" "$1"; }
+        carries() { kill -0 $client; (($(words "$1") > 1000000)); }
+        stream="ib_write_bw -F -p $PORT --size 4096 --qp-timeout 19 --run_infinitely"
+        on node1 $stream >/dev/null & await listens_tcp
+        $stream node1 >/dev/null & client=$!
+        await carries $before
+        fails carries $after
         verbsim link down leaf0/$before
-        until [[ $(exit_port 2>/dev/null) == $((7 - before)) ]]; do sleep 0.02; done
-        await smpquery nodedesc "$far"
-        kill -CONT $client; wait $client; wait $server
-        first=$(sent $before) second=$(sent $((7 - before)))
-        ((second > 20000 && first + second >= count * 1024))"#
-    );
-    on_tree(&sandbox(), manager, &script).moved(2 * 3000 * 4096);
+        frozen=$(words $before)
+        await carries $after
+        (($(words $before) == frozen))
+        shows 'state RTS' verbsim res show qp type RC"#;
+    let outcome = on_tree(&sandbox(), manager, script);
+    assert_eq!(outcome.moved(8_000_000).totals().errors, 0);
 }
 
 #[test]

@@ -35,8 +35,9 @@ await shows ' 1 received' ibping --count 1 --flood "$far"
 # The port then receives 20 pings and perfquery's two requests, of 72 words each.
 perfquery --Reset_only "$far" 1
 shows ' 20 received' ibping --count 20 --flood "$far"
-shows '^PortRcvPkts:\.*22$' perfquery "$far" 1
-shows '^PortRcvData:\.*1584$' perfquery "$far" 1
+perfquery "$far" 1 >counters
+shows '^PortRcvPkts:\.*22$' cat counters
+shows '^PortRcvData:\.*1584$' cat counters
 (($(field PortRcvPkts perfquery --extended "$far" 1) > 22))
 
 shows '^ControlTableCap:\.*2' ibccquery CongestionInfo "$far"
