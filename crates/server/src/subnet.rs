@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use verbsim_fabric::topology::{LoadError, ShapeError, Topology};
 use verbsim_fabric::{Event, Fabric, Interface};
-use verbsim_ipc::adapter::Link;
+use verbsim_ipc::adapter::{Link, PortEvent};
 use verbsim_shm::table::MAX_PORTS;
 
 use crate::nodes::Nodes;
@@ -99,7 +99,12 @@ impl Server {
         while let Some(event) = self.fabric.next_event() {
             match event {
                 Event::RoutesChanged => self.verbs.board.advance(),
-                Event::Port(port, event) => self.announce(port, event),
+                Event::Port(port, event) => {
+                    if event == PortEvent::PkeyChange {
+                        self.refresh_pkeys(port);
+                    }
+                    self.announce(port, event);
+                }
                 Event::Carried(sent) => _ = self.record_mad(&sent),
                 Event::ForWire(sent) => self.send_mad(&sent),
                 Event::Datagram { port, qpn, from, payload } => {

@@ -156,8 +156,12 @@ impl Place {
         if interfaces.is_none() && !is_replaced(&path) {
             return None;
         }
+        // libibumad reads every P_Key file each time it looks at a port, so the fabric keeps
+        // those up to date unasked.
+        let is_fresh = path.parent().is_some_and(|parent| parent.ends_with("pkeys"))
+            && rustix::fs::lstat(root.join(&seen[1..])).is_ok();
         // Without its fabric the tree is stale or gone, which is what the program should see.
-        if let Ok(mut connection) = membership.open(Service::Sysfs) {
+        if !is_fresh && let Ok(mut connection) = membership.open(Service::Sysfs) {
             let _ = connection.call::<_, ()>(&Refresh { path: seen.clone() }, &[]);
         }
         if let Some(directory) = interfaces {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use verbsim_fabric::topology::PortId;
 use verbsim_inspect::sysfs::{self, Entry, Tree};
 use verbsim_inspect::view::{Device, Node};
 use verbsim_ipc::Frame;
@@ -49,6 +50,14 @@ impl Server {
             self.reactor.at(Instant::now() + PERIOD, Self::sysfs_due, node as u64);
         }
         Ok(())
+    }
+
+    /// Programs read P_Key files without asking for a refresh.
+    pub(crate) fn refresh_pkeys(&mut self, port: PortId) {
+        let node = self.nodes.by_port(port).map(|interface| interface.node);
+        if let Some(node) = node.filter(|node| self.observer.trees.contains_key(node)) {
+            let _ = self.refresh_sysfs(node, false);
+        }
     }
 
     fn sysfs_due(&mut self, node: u64) {

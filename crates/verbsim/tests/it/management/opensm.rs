@@ -47,6 +47,17 @@ fn osmtest_creates_and_validates_its_inventory() {
 }
 
 #[test]
+fn a_new_partition_shows_in_sysfs_at_once() {
+    let sandbox = sandbox();
+    sandbox.write("partitions", "Default=0x7fff : ALL=full;\nBlue=0x0012 : ALL=limited;\n");
+    let script = r"entry=/sys/class/infiniband/vsim0/ports/1/pkeys/1
+        shows 0x0000 cat $entry
+        start_opensm node2 --once --Pconfig partitions; wait
+        shows 0x0012 cat $entry";
+    on_tree(&sandbox, Manager::None, script);
+}
+
+#[test]
 fn an_mkey_shuts_out_those_who_lack_it() {
     let sandbox = sandbox();
     sandbox.write("key.conf", "m_key 0x1234\nm_key_protection_level 2\n");
