@@ -1,9 +1,10 @@
 """An iWARP peer of rping, written from the RFCs, that shares no code with verbsim.
 
-    iwarp_peer.py client HOST PORT   tries each case on a persistent rping server
-    iwarp_peer.py server HOST PORT   knows only MPA revision 1, and takes one message
+iwarp_peer.py client HOST PORT   tries each case on a persistent rping server
+iwarp_peer.py server HOST PORT   knows only MPA revision 1, and takes one message
 """
 
+import contextlib
 import socket
 import struct
 import sys
@@ -87,10 +88,8 @@ def client(address: tuple[str, int]) -> None:
         return stream, stag, offset
 
     for nonsense in [b"GET / HTTP/1.1\r\n\r\n", REQUEST + bytes([0, 3, 0, 0])]:
-        try:
+        with contextlib.suppress(ConnectionResetError):
             assert dial(nonsense).read(1) == b""
-        except ConnectionResetError:
-            pass
     dial(REQUEST[:9]).socket.close()
     assert dial(REQUEST + bytes([MARKERS, 1, 0, 0])).startup(REPLY)[0] == REJECTED
 

@@ -1,8 +1,8 @@
 """RoCEv2 by scapy, which shares no code with verbsim.
 
-    roce_peer.py icrc CAPTURE           checks the ICRC of each IPv4 packet
-    roce_peer.py pingpong OWN PEER PORT is a client of `ibv_rc_pingpong -n 1 -s 8` that first sends
-                                        what must be dropped
+roce_peer.py icrc CAPTURE           checks the ICRC of each IPv4 packet
+roce_peer.py pingpong OWN PEER PORT is a client of `ibv_rc_pingpong -n 1 -s 8` that first sends
+                                    what must be dropped
 """
 
 import socket
