@@ -15,6 +15,9 @@ use crate::Server;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// No event says that all data has been acknowledged, so that is polled for.
 const POLL: Duration = Duration::from_millis(10);
+/// Linux's soft-iWARP fails a SEND that has arrived if the connection ends before it has finished
+/// with it. So a peer on another machine gets this long after a program's last word.
+const GRACE: Duration = Duration::from_millis(100);
 /// How many reads of unwanted data one turn of the fabric spends on one connection.
 const READS: usize = 16;
 
@@ -24,17 +27,17 @@ pub(super) struct Closing {
     abort: bool,
     fin_sent: bool,
     fin_received: bool,
-    deadline: Instant,
+    started: Instant,
 }
 
 impl Server {
     /// `unsent` is already in the capture.
     pub(super) fn start_closing(&mut self, mut it: Connection, unsent: Vec<u8>, abort: bool) {
         it.owner = None;
-        let deadline = Instant::now() + PATIENCE;
+        let started = Instant::now();
         self.continue_closing(
             it,
-            Closing { unsent, abort, fin_sent: false, fin_received: false, deadline },
+            Closing { unsent, abort, fin_sent: false, fin_received: false, started },
         );
     }
 
@@ -53,7 +56,11 @@ impl Server {
             return self.forget(it);
         }
         let abort = closing.abort && !closing.fin_received;
-        let left = closing.deadline.saturating_duration_since(Instant::now());
+        let elapsed = closing.started.elapsed();
+        if it.transcript.foreign && !closing.fin_received && elapsed < GRACE {
+            return self.keep(it, Phase::Closing(closing), Some(POLL));
+        }
+        let left = PATIENCE.saturating_sub(elapsed);
         if left.is_zero() || (abort && info.is_drained()) {
             return self.reset(it);
         }
