@@ -1,6 +1,10 @@
 //! What the fabric tells a process unasked, and its going.
 
+use std::io;
+use std::os::fd::OwnedFd;
+
 use rustix::io::Errno;
+use verbsim_ipc::Frame;
 use verbsim_ipc::adapter::{PortEvent, PortRef};
 use verbsim_ipc::message::Notice;
 use verbsim_ipc::route::ProcessId;
@@ -11,10 +15,18 @@ use verbsim_wire::QpState;
 use crate::diagnosis::{Finding, Severity};
 use crate::{Engine, EventKind, Subject};
 
+/// A connection whose socket was lost must still be heard of, so that it can be ended.
+fn open(frame: Frame) -> io::Result<(Notice, Vec<OwnedFd>)> {
+    match frame.lost_fds.then(|| frame.decode()) {
+        Some(Ok(stream @ Notice::Stream(_))) => Ok((stream, Vec::new())),
+        _ => frame.open(),
+    }
+}
+
 impl Engine {
     pub(crate) fn take_notices(&mut self) {
         while let Some(notices) = &mut self.core.notices {
-            match notices.try_receive() {
+            match notices.try_frame().and_then(|frame| frame.map(open).transpose()) {
                 Ok(None) => break,
                 Ok(Some((Notice::Peer(info), fds))) => drop(self.core.meet(info, fds)),
                 Ok(Some((Notice::PeerGone(process), _))) => self.part_from(process),

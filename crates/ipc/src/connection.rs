@@ -40,7 +40,8 @@ impl Frame {
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
-    fn open<T: DeserializeOwned>(self) -> io::Result<(T, Vec<OwnedFd>)> {
+    /// Fails with EMFILE if descriptors were lost.
+    pub fn open<T: DeserializeOwned>(self) -> io::Result<(T, Vec<OwnedFd>)> {
         if self.lost_fds {
             return Err(Errno::MFILE.into());
         }

@@ -21,6 +21,7 @@ use verbsim_wire::iwarp::{Cause, Header, fpdu};
 use super::Wire;
 use super::buffer::Buffer;
 use crate::adapter::Adapter;
+use crate::diagnosis::{Finding, Severity};
 use crate::engine::Core;
 use crate::{Access, AttrMask, Engine, Id, Qp, QpAttr, Result, SendRequest, Sge};
 
@@ -294,7 +295,12 @@ impl Engine {
         let socket = socket
             .map(Hidden::new)
             .filter(|socket| idle.is_some() && core.watch(socket, id.0).is_ok());
+        let cause = match idle {
+            Some(_) => "the process has no descriptor left for the socket; raise `ulimit -n`",
+            None => "the queue pair is already connected, or in the error state",
+        };
         let (Some(qp), Some(socket)) = (idle, socket) else {
+            Finding::new(Severity::Error, "its connection ends", cause).on(qpn).publish();
             return core.return_stream(id, transcript, Vec::new());
         };
         core.wire.streams.insert(id, qp.binding.id);

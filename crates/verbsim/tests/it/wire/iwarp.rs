@@ -8,8 +8,10 @@ const IWARP: &str = "--link iwarp";
 fn connections_follow_iwarps_rules() {
     let sandbox = Sandbox::new();
     let outcome = sandbox.compile("wire/iwarp", "-lrdmacm").run(IWARP, "iwarp node0");
-    assert_eq!(outcome.success().stdout.matches("ok ").count(), 10, "{outcome}");
-    outcome.stderr_has("no receive posted, and iWARP does not retry");
+    assert_eq!(outcome.success().stdout.matches("ok ").count(), 12, "{outcome}");
+    outcome
+        .stderr_has("no receive posted, and iWARP does not retry")
+        .stderr_has("raise `ulimit -n`");
 
     let strict = "iwarp node0 a_read_into_a_region_without_remote_write";
     sandbox.run("--link iwarp --strict", strict).code(1).stderr_has("IBV_ACCESS_REMOTE_WRITE");

@@ -1,4 +1,6 @@
 /* What sets an RNIC apart, with both ends of each connection in one process. */
+#include <sys/resource.h>
+
 #include "cm/harness.h"
 
 enum { SIZE = 3 << 20, ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
@@ -215,4 +217,37 @@ CASE(a_read_into_a_region_without_remote_write)
 	client.mr = ibv_reg_mr(client.id->pd, client.bytes, 8, IBV_ACCESS_LOCAL_WRITE);
 	EQUAL(post(&client, IBV_WR_RDMA_READ, 0, 8, 0, 1), 0);
 	EQUAL(completion(&client).status, IBV_WC_SUCCESS);
+}
+
+CASE(a_send_can_invalidate_a_window)
+{
+	struct ibv_send_wr *bad, request = { .opcode = IBV_WR_BIND_MW };
+	struct ibv_mw *window;
+	struct ibv_wc wc;
+
+	connect_ends();
+	window = ibv_alloc_mw(server.id->pd, IBV_MW_TYPE_2);
+	request.bind_mw = (typeof(request.bind_mw)){ window, ibv_inc_rkey(window->rkey), {
+		ibv_reg_mr(server.id->pd, server.bytes, 8, ALL | IBV_ACCESS_MW_BIND),
+		(uintptr_t)server.bytes, 8, IBV_ACCESS_REMOTE_READ } };
+	EQUAL(ibv_post_send(server.id->qp, &request, &bad), 0);
+	EQUAL(completion(&server).status, IBV_WC_SUCCESS);
+
+	receive(&server, 0, 8);
+	request = (struct ibv_send_wr){ .opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = request.bind_mw.rkey };
+	EQUAL(ibv_post_send(client.id->qp, &request, &bad), 0);
+	wc = completion(&server);
+	EQUAL(wc.wc_flags, IBV_WC_WITH_INV);
+	EQUAL(wc.invalidated_rkey, request.invalidate_rkey);
+}
+
+CASE(a_process_with_no_descriptor_left_is_disconnected)
+{
+	equip(&server, request()->id);
+	OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 64, 64 }));
+	while (dup(2) >= 0)
+		;
+	OK(rdma_accept(server.id, terms(0)));
+	EXPECT(passive, ESTABLISHED, 0);
+	EXPECT(passive, DISCONNECTED, 0);
 }
