@@ -191,7 +191,7 @@ impl Server {
         self.notify(process, &Notice::Stream(handover), &[it.socket.as_fd()]);
         let established = stream_terms(terms.depths, self.max_depth(&it), private_data);
         self.report(&it, StreamEvent::Established(established));
-        if terms.role == Role::Initiator && it.transcript.foreign {
+        if terms.role == Role::Initiator && !terms.ready.is_empty() && it.transcript.foreign {
             for delay in REMINDERS {
                 self.reactor.at(
                     Instant::now() + Duration::from_millis(delay),
