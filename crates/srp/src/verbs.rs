@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -16,6 +16,9 @@ use verbsim_ipc::cm::QpAttributes;
 use verbsim_wire::{QpState, QpType, Qpn};
 
 use crate::Error;
+
+/// How long to poll for an acknowledgement: about what sleeping and waking would cost.
+const SPIN: Duration = Duration::from_micros(100);
 
 /// Sleeps until one of `fds` is readable or closed, or a signal or the timeout comes. Says which.
 pub fn readable(fds: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
@@ -86,6 +89,10 @@ pub struct Region {
 }
 
 impl Region {
+    pub fn length(&self) -> u64 {
+        self.memory.length()
+    }
+
     pub fn part(&self, offset: u64, length: u64) -> Memory {
         self.memory.part(offset, length).expect("callers keep within their regions")
     }
@@ -194,8 +201,13 @@ impl Queue {
 
     /// Waits until at most this many send requests are incomplete.
     pub fn drain_to(&mut self, most: u64) -> Result<(), Error> {
+        let start = Instant::now();
         while self.posted - self.completed > most {
-            self.wait(&[], None)?;
+            if start.elapsed() > SPIN {
+                self.wait(&[], None)?;
+            } else if self.reap()? == 0 {
+                std::thread::yield_now();
+            }
         }
         Ok(())
     }

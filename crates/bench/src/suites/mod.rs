@@ -5,6 +5,7 @@ mod ethernet;
 mod overhead;
 mod resources;
 mod scale;
+mod srp;
 mod subnet;
 mod wire;
 
@@ -27,6 +28,7 @@ pub const SUITES: &[Suite] = &[
     overhead::SUITE,
     resources::SUITE,
     scale::SUITE,
+    srp::SUITE,
     subnet::SUITE,
     wire::SUITE,
     wire::GUEST,

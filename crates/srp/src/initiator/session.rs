@@ -22,12 +22,16 @@ use crate::verbs::Adapter;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const FAIL_COMMANDS_AFTER: Duration = Duration::from_secs(15);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+/// A command that breaks every connection must not be sent for ever.
+const MAX_FAILURES: u8 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(20);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
 struct Task {
     command: Command,
     outcome: Sender<Result<(), Error>>,
+    /// How many connections have failed while this was the oldest.
+    failures: u8,
 }
 
 /// The logical unit, as other threads use it.
@@ -47,7 +51,7 @@ impl Unit {
     /// The command's buffers must stay registered until its outcome has come.
     pub fn submit(&self, command: Command) -> Receiver<Result<(), Error>> {
         let (outcome, receiver) = mpsc::channel();
-        let _ = self.tasks.send(Task { command, outcome });
+        let _ = self.tasks.send(Task { command, outcome, failures: 0 });
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         receiver
     }
@@ -86,6 +90,8 @@ impl Session {
                         status.clone();
                     report(Ok(status.clone()));
                     let _ = self.drive(&mut connection);
+                    drop(connection);
+                    self.blame_oldest();
                     status
                 }
                 Err(error) => {
@@ -97,6 +103,14 @@ impl Session {
                 return;
             }
             connection = self.reconnect();
+        }
+    }
+
+    fn blame_oldest(&mut self) {
+        let Some(mut oldest) = self.tasks.first_entry() else { return };
+        oldest.get_mut().failures += 1;
+        if oldest.get().failures == MAX_FAILURES {
+            let _ = oldest.remove().outcome.send(Err(Error::Disconnected));
         }
     }
 

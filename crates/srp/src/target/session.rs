@@ -14,6 +14,8 @@ use crate::verbs::{Adapter, Queue, Region};
 
 /// The longest table of an indirect buffer: a segment for each block of the longest transfer.
 const MAX_TABLE: u32 = 8192 * Segment::SIZE as u32;
+/// A shorter read costs less to copy than its pages cost to map.
+const LEAST_MAPPED: u32 = 64 << 10;
 /// The functions of task management that abort a task, abort or clear all, or reset the unit.
 const TASK_FUNCTIONS: [u8; 4] = [0x01, 0x02, 0x04, 0x08];
 const FUNCTION_NOT_SUPPORTED: u8 = 4;
@@ -21,12 +23,15 @@ const FUNCTION_NOT_SUPPORTED: u8 = 4;
 pub struct Session {
     queue: Queue,
     staging: Region,
+    /// The image itself, from which long reads go with one copy instead of two.
+    mapped: Option<Region>,
     disk: Arc<Disk>,
 }
 
 impl Session {
     pub fn new(adapter: &Arc<Adapter>, queue: Queue, disk: Arc<Disk>) -> Result<Self, Error> {
-        Ok(Self { queue, staging: adapter.allocate(MAX_TRANSFER, Access::empty())?, disk })
+        let mapped = disk.map().and_then(|image| adapter.register(image, Access::ON_DEMAND).ok());
+        Ok(Self { queue, staging: adapter.allocate(MAX_TRANSFER, Access::empty())?, mapped, disk })
     }
 
     /// Returns when the connection ends, for whatever reason: that is the initiator's to report.
@@ -85,6 +90,12 @@ impl Session {
                 self.transfer(Opcode::Write, &segments)?;
                 (0, bytes.len() as u32)
             }
+            Action::Read { offset, length } if self.can_read_in_place(offset, length) => {
+                let segments = self.segments(&data_in, length)?;
+                let image = self.mapped.as_ref().ok_or(Error::Sense(Sense::READ_ERROR))?;
+                transfer(&mut self.queue, Opcode::Write, (image, offset), &segments)?;
+                (0, length)
+            }
             Action::Read { offset, length } => {
                 let segments = self.segments(&data_in, length)?;
                 let outcome =
@@ -125,16 +136,33 @@ impl Session {
         segments.filter(|_| length <= buffer.length).ok_or(Error::Sense(Sense::INVALID_UNIT))
     }
 
-    /// Moves data between the start of the staging area and the initiator, and waits for it.
-    fn transfer(&mut self, opcode: Opcode, segments: &[Segment]) -> Result<(), Error> {
-        let mut offset = 0;
-        for segment in segments {
-            let remote = Detail::Remote { address: segment.address, rkey: segment.rkey() };
-            self.queue.post(opcode, self.staging.sge(offset, segment.length), remote)?;
-            offset += u64::from(segment.length);
-        }
-        self.queue.drain_to(0)
+    fn can_read_in_place(&self, offset: u64, length: u32) -> bool {
+        let end = offset + u64::from(length);
+        length >= LEAST_MAPPED
+            && self.mapped.as_ref().is_some_and(|image| image.length() >= end)
+            && self.disk.reaches(end)
     }
+
+    fn transfer(&mut self, opcode: Opcode, segments: &[Segment]) -> Result<(), Error> {
+        transfer(&mut self.queue, opcode, (&self.staging, 0), segments)
+    }
+}
+
+/// Moves data between a place in a region and the initiator, and waits for it.
+fn transfer(
+    queue: &mut Queue,
+    opcode: Opcode,
+    (region, mut offset): (&Region, u64),
+    segments: &[Segment],
+) -> Result<(), Error> {
+    // Behind a response that has not arrived yet, the data would take the slow way.
+    queue.drain_to(0)?;
+    for segment in segments {
+        let remote = Detail::Remote { address: segment.address, rkey: segment.rkey() };
+        queue.post(opcode, region.sge(offset, segment.length), remote)?;
+        offset += u64::from(segment.length);
+    }
+    queue.drain_to(0)
 }
 
 fn write_error(error: io::Error) -> Error {

@@ -97,6 +97,16 @@ fn nothing_moves_if_the_range_passes_the_end() {
 }
 
 #[test]
+fn an_image_that_is_cut_short_gives_a_read_error() {
+    let outcome = run(
+        "",
+        "image a 2; serve node1 --disk a; log_in $(<node1.lines); truncate -s 1M a
+        fails verbsim srp read; verbsim srp read --blocks 2048 | cmp a -",
+    );
+    outcome.success().stderr_has("unrecovered read error");
+}
+
+#[test]
 fn fio_and_qemu_img_verify_the_export() {
     let script = format!(
         "truncate -s 16M a; serve node1 --disk a; log_in $(<node1.lines); {EXPORT}
