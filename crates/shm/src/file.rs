@@ -17,7 +17,7 @@ impl Memory {
         let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ);
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let base = unsafe { mm::mmap(anywhere, length, access, MapFlags::SHARED, fd, 0)? };
-        Ok(Self::owning(Pages { address: base as usize, length }, 0, length as u64))
+        Ok(Self::owning(Pages { address: base as usize, length }))
     }
 
     /// Fills all of the range from a file's `offset`, or with none, from a stream.
