@@ -56,7 +56,7 @@ impl Fabric {
         self.raise(port, URGENT, trap::LINK_STATE, details.to_bytes());
     }
 
-    pub(crate) fn raise_capability_trap(&mut self, port: PortId) {
+    pub fn raise_capability_trap(&mut self, port: PortId) {
         let info = &self.port(port).info;
         let details = Capabilities { lid: info.lid, capabilities: info.capabilities };
         self.raise(port, INFORMATIONAL, trap::CAPABILITIES, details.to_bytes());

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
@@ -24,6 +25,9 @@ use crate::{Caller, ClientId, Server};
 
 /// The most logins of one node. Each is a process.
 const MAX_LOGINS: usize = 256;
+/// When trap 144 is raised again. OpenSM may report it before it has read the port's new
+/// capabilities, and a subscriber that then asks is told that the port has no IsDM.
+const REMINDERS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 
 #[derive(Default)]
 pub(crate) struct Srp {
@@ -97,7 +101,18 @@ impl Server {
             return Err(Refusal::new(Errno::BUSY, "another target process serves this port"));
         }
         self.fabric.set_capabilities(id, DEVICE_MANAGEMENT, true);
+        if self.fabric.manager_port().is_none() {
+            for delay in REMINDERS {
+                self.reactor.at(Instant::now() + delay, Self::repeat_trap, caller.id.0);
+            }
+        }
         Ok(())
+    }
+
+    fn repeat_trap(&mut self, holder: u64) {
+        if let Some((&port, _)) = self.srp.served.iter().find(|(_, it)| it.0 == holder) {
+            self.fabric.raise_capability_trap(port);
+        }
     }
 
     fn find_login(&self, node: usize, number: u32) -> Result<ClientId, Refusal> {

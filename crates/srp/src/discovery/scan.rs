@@ -58,6 +58,10 @@ pub struct Scan<'a> {
     pub warnings: Vec<String>,
 }
 
+fn is_managed(port: &PortInfoRecord) -> bool {
+    port.info.capabilities & DEVICE_MANAGEMENT != 0
+}
+
 impl Scan<'_> {
     pub fn everything(&mut self) -> Result<Vec<Found>, Error> {
         let info = self.ask_one(Mad::sa_request(Method::GET, CLASS_PORT_INFO, 0, &[]))?;
@@ -74,9 +78,12 @@ impl Scan<'_> {
             let nodes =
                 self.ask_one(Mad::sa_request(Method::GET_TABLE, attribute::NODE, 0, &[]))?;
             let nodes = nodes.sa_records().map(NodeRecord::decode);
-            self.managed(
+            self.ports(
                 nodes.filter(|node| node.info.kind != SWITCH).map(|node| node.lid).collect(),
             )?
+            .into_iter()
+            .filter(is_managed)
+            .collect()
         };
         self.services(ports)
     }
@@ -101,7 +108,9 @@ impl Scan<'_> {
             };
             lids.extend((!lids.contains(&lid)).then_some(lid));
         }
-        let ports = self.managed(lids)?;
+        // A trap that names a LID says that it has IsDM, which the administrator may not know yet.
+        let mut ports = self.ports(lids)?;
+        ports.retain(|port| is_managed(port) || named.contains(&Named::Lid(port.lid)));
         self.services(ports)
     }
 
@@ -127,14 +136,13 @@ impl Scan<'_> {
         Mad::sa_request(Method::GET, attribute, sa::port::LID, &lid.0.to_be_bytes())
     }
 
-    /// Those of these ports that have IsDM.
-    fn managed(&mut self, lids: Vec<Lid>) -> Result<Vec<PortInfoRecord>, Error> {
+    fn ports(&mut self, lids: Vec<Lid>) -> Result<Vec<PortInfoRecord>, Error> {
         let queries = lids.into_iter().map(|lid| ((), Self::by_lid(attribute::PORT_INFO, lid)));
         let ports = self
             .ask(queries.collect())?
             .into_iter()
             .map(|(_, it)| PortInfoRecord::decode(it.data()));
-        Ok(ports.filter(|port| port.info.capabilities & DEVICE_MANAGEMENT != 0).collect())
+        Ok(ports.collect())
     }
 
     /// Each port, once for each partition in which there is a path to it.

@@ -46,8 +46,5 @@ pub fn main(Args { action: Action::Show { file, format } }: Args) -> anyhow::Res
         Format::Svg => svg::write,
     };
     let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out, &topology).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    crate::output::finish(write(&mut out, &topology).and_then(|()| out.flush()))
 }

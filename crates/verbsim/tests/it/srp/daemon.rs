@@ -70,3 +70,14 @@ fn the_daemon_goes_on_after_a_fatal_device_event() {
     );
     outcome.success();
 }
+
+#[test]
+fn a_failed_login_is_tried_again() {
+    let outcome = run(
+        "",
+        "serve node1 --disk a --id-ext 1; verbsim fault add drop,node=node1
+        verbsim srp daemon -e -T 1 -l 2 -v 2>log & await grep -q 'cannot log in' log
+        verbsim fault clear; await has_logins 1; cat log",
+    );
+    assert_eq!(outcome.success().stdout.matches("scanning every port").count(), 1, "{outcome}");
+}
