@@ -1,4 +1,4 @@
-"""Usage: torch_rpc.py RANK. Two PyTorch RPC workers that may use only TensorPipe's ibv transport."""
+"""Usage: torch_rpc.py RANK. One of two PyTorch RPC workers that may use only the ibv transport."""
 
 import importlib
 import sys
