@@ -218,7 +218,13 @@ extern "C" fn ibv_query_pkey(
     to: &mut MaybeUninit<u16>,
 ) -> c_int {
     minus_one("ibv_query_pkey", || {
-        to.write(entry(&port_info(context, port)?.pkeys, index)?.0.to_be());
+        let pkeys = port_info(context, port)?.pkeys;
+        // Programs find the table's end by asking past it, so that needs no explanation.
+        if index as usize == pkeys.len() {
+            set_errno(libc::EINVAL);
+            return Ok(-1);
+        }
+        to.write(entry(&pkeys, index)?.0.to_be());
         Ok(0)
     })
 }

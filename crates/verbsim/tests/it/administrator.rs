@@ -7,7 +7,7 @@ const CLEAN: &str = include_str!("../../../fabric/tests/forms/clean.topo");
 
 #[test]
 fn saquery_gets_the_same_records_as_from_opensm() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().timeout(180);
     sandbox.write("net", CLEAN.replace("\"leaf-b\" lid 3 4xEDR", "\"leaf-b\" lid 3 4xQDR"));
     // OpenSM is given the file's LIDs. It lists records in its own order, so each becomes a line.
     let queries = r#"

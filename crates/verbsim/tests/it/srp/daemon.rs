@@ -6,6 +6,8 @@ const RULES: &str = "printf '%s\\n' '# storage' 'a id_ext=a2,queue_size=16' 'd i
 
 /// With no periodic rescan, only a trap can tell the daemon of the targets.
 fn late_targets(daemon: &str) -> String {
+    // srp_daemon forgets that it subscribed if a report comes in the second after it did.
+    let unsubscribed = if daemon == "srp_daemon" { "" } else { "has_subscriptions 0" };
     format!(
         "{RULES}
         {daemon} -e -f rules & daemon=$!
@@ -13,7 +15,8 @@ fn late_targets(daemon: &str) -> String {
         serve node1 --config many.toml; await has_logins 'a2 b0'
         serve node2 --disk a --id-ext c; await has_logins 'a2 b0 c'
         cat /sys/class/scsi_host/host*/can_queue | xargs
-        kill $daemon; wait $daemon; has_subscriptions 0; has_logins 'a2 b0 c'"
+        kill $daemon; wait $daemon; has_logins 'a2 b0 c'
+        {unsubscribed}"
     )
 }
 
