@@ -20,7 +20,7 @@ fn mooncake_reads_and_writes() {
         $bench "${common[@]}" --mode=target --local_server_name=node0 2>target.log &
         trap 'kill -KILL $!' EXIT
         # The initiator crashes if the target has not yet published its buffer, and nothing says when.
-        has_buffer() { [[ $(verbsim res show mr) == *16777216* ]]; }
+        has_buffer() { [[ $(verbsim res show mr) == *mrlen* ]]; }
         await has_buffer; sleep 1
         segment=$(grep -oP 'listening on \K\S+' target.log)
         for operation in read write; do
