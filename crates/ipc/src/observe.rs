@@ -44,7 +44,7 @@ pub struct PortSample {
     pub protocol: Vec<(String, u64)>,
 }
 
-/// What went through a port. Bytes include headers.
+/// What went through a port. Of a program's packets, only the payload counts as bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     pub tx_bytes: u64,

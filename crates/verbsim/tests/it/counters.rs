@@ -41,7 +41,7 @@ fn every_view_of_the_counters_matches_a_known_transfer() {
         for (direction, short) in [("xmit", "tx"), ("rcv", "rx")] {
             let bytes = 4 * value(text, &format!("/port_{direction}_data:"));
             let packets = value(text, &format!("/port_{direction}_packets:"));
-            // Up to one acknowledgement a message, and headers on every packet.
+            // Up to one acknowledgement a message.
             assert!((40..=50).contains(&packets), "{packets} packets");
             assert!((40_960..=40_960 + 80 * packets).contains(&bytes), "{bytes} bytes");
             assert_eq!(stat["ports"][0][format!("{short}_bytes")], bytes);
