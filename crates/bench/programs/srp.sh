@@ -36,11 +36,14 @@ scan() {
         serve "$host" "$host.img"
         ((${#targets[@]} % 10)) || kill -STOP "${targets[-1]}"
     done
-    case $1 in
-    ours) timed found "$VERBSIM" srp discover -c ;;
-    *) timed found ibsrpdm -c ;;
-    esac
-    (($(wc -l <found) == 90))
+    if [[ $1 == ours ]]; then
+        timed found "$VERBSIM" srp discover -c
+        (($(wc -l <found) == 90))
+    else
+        # It may take a silent port's late timeout for the next port's, and so miss that one too.
+        timed found ibsrpdm -c
+        (($(wc -l <found) >= 80))
+    fi
 }
 
 read_image() {
