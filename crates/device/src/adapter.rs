@@ -25,8 +25,8 @@ pub(crate) struct Adapter<'a> {
 
 impl Keys {
     /// Copies `length` bytes of `source` to the start of `to`.
-    #[inline]
-    pub fn gather(
+    #[inline(always)]
+pub fn gather(
         &self,
         who: Accessor,
         source: Source,
@@ -57,8 +57,8 @@ impl Adapter<'_> {
     }
 
     /// Sends a packet that no fault has stopped.
-    #[inline]
-    pub fn send_plainly(
+    #[inline(always)]
+pub fn send_plainly(
         &mut self,
         packet: &Packet,
         source: Source,
@@ -70,8 +70,8 @@ impl Adapter<'_> {
         }
     }
 
-    #[inline]
-    pub fn put_on_link(
+    #[inline(always)]
+pub fn put_on_link(
         &mut self,
         packet: &Packet,
         source: Source,
@@ -104,8 +104,8 @@ fn swap(word: Writable, new: u64) -> Result<u64, Fault> {
 }
 
 impl Host for Adapter<'_> {
-    #[inline]
-    fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
+    #[inline(always)]
+fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
         let sent = match self.core.faults.on_packets {
             false => self.send_plainly(packet, source, detail),
             true => self.send_with_faults(packet, source, detail),
@@ -124,8 +124,8 @@ impl Host for Adapter<'_> {
         self.send_raw(queue)
     }
 
-    #[inline]
-    fn store(&mut self, place: Place) -> Result<(), MemoryError> {
+    #[inline(always)]
+fn store(&mut self, place: Place) -> Result<(), MemoryError> {
         let (keys, from) = (&self.core.keys, self.incoming);
         match place {
             Place::Receive { list, offset } => keys.scatter(self.receiver(), list, offset, from),
@@ -144,8 +144,8 @@ impl Host for Adapter<'_> {
         self.core.keys.scatter(self.binding.accessor(), list, 0, bytes.into())
     }
 
-    #[inline]
-    fn check_local(&self, list: &[Sge], needed: Access) -> Result<(), MemoryError> {
+    #[inline(always)]
+fn check_local(&self, list: &[Sge], needed: Access) -> Result<(), MemoryError> {
         self.core.keys.walk(self.binding.accessor(), list, (0, usize::MAX), needed, |_| Ok(()))
     }
 
@@ -232,8 +232,8 @@ impl Host for Adapter<'_> {
         NoReceive::Refuse
     }
 
-    #[inline]
-    fn succeeded(&mut self, entry: &SendEntry) {
+    #[inline(always)]
+fn succeeded(&mut self, entry: &SendEntry) {
         self.count(match entry.request.opcode {
             Opcode::LocalInvalidate | Opcode::BindWindow => return,
             Opcode::Write | Opcode::WriteImmediate | Opcode::AtomicWrite => Counter::Writes,
@@ -248,8 +248,8 @@ impl Host for Adapter<'_> {
         live.bytes.add(entry.length);
     }
 
-    #[inline]
-    fn complete(&mut self, completion: Completion) {
+    #[inline(always)]
+fn complete(&mut self, completion: Completion) {
         let mut cq = self.binding.send_cq;
         if completion.opcode.is_receive() {
             cq = self.binding.recv_cq;

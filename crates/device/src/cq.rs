@@ -97,8 +97,8 @@ impl Core {
         Ok(((entries + 1).next_power_of_two() - 1).min(limit))
     }
 
-    #[inline]
-    pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
+    #[inline(always)]
+pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
         let cq = &mut self.cqs[id];
         if cq.completions.len() >= cq.init.entries as usize || cq.overrun {
             if !cq.init.ignore_overrun {

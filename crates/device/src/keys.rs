@@ -107,8 +107,8 @@ impl Keys {
     }
 
     /// The memory at `address`, if `key` lets `who` have it.
-    #[inline]
-    pub fn open(
+    #[inline(always)]
+pub fn open(
         &self,
         who: Accessor,
         key: u32,
@@ -145,8 +145,8 @@ impl Keys {
     }
 
     /// Calls `each` with the pieces that make up `length` bytes of a list, from `offset` on.
-    #[inline]
-    pub fn walk<'a>(
+    #[inline(always)]
+pub fn walk<'a>(
         &'a self,
         who: Accessor,
         list: &[Sge],
@@ -171,8 +171,8 @@ impl Keys {
     }
 
     /// Copies all of `from` into a list, which has room for it.
-    #[inline]
-    pub fn scatter(
+    #[inline(always)]
+pub fn scatter(
         &self,
         who: Accessor,
         list: &[Sge],

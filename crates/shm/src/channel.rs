@@ -8,10 +8,13 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use crate::ring::{Alone, Position, Producer, Ring, Words};
 use crate::sync::{AtomicU32, AtomicU64, fence};
-use crate::{Readable, Shareable, Shared, Writable};
+use crate::memory::STREAMED;
+use crate::{Readable, Shareable, Shared, Writable, guard};
 
 const CELLS: usize = 1024;
 const BULK: usize = 256 << 10;
+/// In cells.
+const LOOK_AHEAD: usize = 6;
 type Cells = Ring<CELLS, BULK>;
 
 /// The most bulk bytes that one cell can own.
@@ -31,6 +34,20 @@ struct Lane {
 struct Bulk(UnsafeCell<[u8; BULK]>);
 
 impl Lane {
+    /// Starts fetching what a later message of this size will use. A line takes longer to cross
+    /// between processors than a message takes to handle.
+    #[inline(always)]
+    fn look_ahead(&self, at: Position, length: usize, fetch: impl Fn(usize)) {
+        fetch(self.cells.ahead(at, LOOK_AHEAD));
+        if (1..STREAMED).contains(&length) {
+            let length = length.next_multiple_of(64);
+            let start = Cells::place(at, 0).0 + LOOK_AHEAD / 2 * length;
+            for offset in (start..start + length).step_by(64) {
+                fetch(self.bulk.0.get() as usize + offset % BULK);
+            }
+        }
+    }
+
     #[inline]
     fn run(&self, offset: usize, length: usize) -> Writable<'_> {
         let address = self.bulk.0.get() as u64 + offset as u64;
@@ -72,7 +89,7 @@ impl Outbound {
     #[inline]
     pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
         let lane = &self.channel.0[usize::from(self.lane)];
-        lane.cells.reserve(&mut self.producer, length).map(|offset| lane.run(offset, length))
+        lane.cells.reserve(&mut self.producer, length).map(|offset| lane.run(offset, length).outgoing())
     }
 
     /// [`Self::reserve`], for a writer that works out the bytes as it stores them.
@@ -86,7 +103,9 @@ impl Outbound {
 
     #[inline]
     pub fn push(&mut self, words: &Words, length: usize) {
-        self.channel.0[usize::from(self.lane)].cells.push(&mut self.producer, words, length);
+        let lane = &self.channel.0[usize::from(self.lane)];
+        lane.cells.push(&mut self.producer, words, length);
+        lane.look_ahead(self.producer.next, length, guard::prefetch_to_write);
     }
 
     pub fn ask_for_room(&self) {
@@ -146,6 +165,18 @@ impl Inbound {
     #[inline]
     pub fn pop(&mut self, length: usize) {
         self.next = Cells::place(self.next, length).1;
+    }
+
+    /// Starts fetching the cells that [`Self::look_ahead`] would have.
+    #[inline]
+    pub fn fetch_next(&self) {
+        (1..=LOOK_AHEAD).for_each(|distance| guard::prefetch(self.lane().cells.ahead(self.next, distance)));
+    }
+
+    /// For a stream of messages of about this size, in which the sender is well ahead.
+    #[inline]
+    pub fn look_ahead(&self, length: usize) {
+        self.lane().look_ahead(self.next, length, guard::prefetch);
     }
 
     /// Gives the popped cells back. True if the sender has been waiting for that.

@@ -12,6 +12,9 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::guard;
 
+/// The least that an outgoing copy writes past the caches.
+pub(crate) const STREAMED: usize = 2048;
+
 /// A page that was needed is not mapped, or not for that access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the memory is not mapped")]
@@ -27,7 +30,11 @@ pub struct Readable<'a> {
 
 /// A range to copy to.
 #[derive(Clone, Copy, Debug)]
-pub struct Writable<'a>(Readable<'a>);
+pub struct Writable<'a> {
+    range: Readable<'a>,
+    /// Another processor will read it next.
+    outgoing: bool,
+}
 
 impl<'a> From<&'a [u8]> for Readable<'a> {
     #[inline]
@@ -39,7 +46,7 @@ impl<'a> From<&'a [u8]> for Readable<'a> {
 impl<'a> From<&'a mut [u8]> for Writable<'a> {
     #[inline]
     fn from(bytes: &'a mut [u8]) -> Self {
-        Self(Readable::at(bytes.as_mut_ptr() as u64, bytes.len()))
+        Self::new(Readable::at(bytes.as_mut_ptr() as u64, bytes.len()))
     }
 }
 
@@ -76,37 +83,62 @@ impl Readable<'_> {
 }
 
 impl<'a> Writable<'a> {
+    #[inline]
+    fn new(range: Readable<'a>) -> Self {
+        Self { range, outgoing: false }
+    }
+
+    /// Makes long copies bypass the caches. Taking lines back from the processor that last read
+    /// them costs more than writing to memory does.
+    #[inline]
+    pub(crate) fn outgoing(self) -> Self {
+        Self { outgoing: true, ..self }
+    }
+
     /// # Safety
     ///
     /// No Rust reference may point into the range during `'a`.
     #[inline]
     pub unsafe fn at(address: u64, length: usize) -> Self {
-        Self(Readable::at(address, length))
+        Self::new(Readable::at(address, length))
     }
 
     #[inline]
     pub fn readable(self) -> Readable<'a> {
-        self.0
+        self.range
     }
 
     /// Splits off the first `length` bytes, or all if there are fewer.
     #[inline]
     pub fn take(&mut self, length: usize) -> Self {
-        Self(self.0.take(length))
+        Self { range: self.range.take(length), ..*self }
     }
 
     /// Copies as much of `from` as fits to the start of this range, and moves past it.
     #[inline]
     pub fn put(&mut self, from: Readable) -> Result<(), Fault> {
-        let to = self.0.take(from.length);
+        let to = self.range.take(from.length);
+        if self.outgoing && to.length >= STREAMED {
+            return Self::new(to).stream(from);
+        }
         // SAFETY: the range may be written, and the routine survives missing pages.
         let done = unsafe { guard::copy(to.address as _, from.address as _, to.length) };
         if done { Ok(()) } else { Err(Fault) }
     }
 
+    #[inline(never)]
+    fn stream(mut self, mut from: Readable) -> Result<(), Fault> {
+        self.put(from.take(self.range.address.wrapping_neg() % 64))?;
+        let lines = self.range.take(self.range.length & !63);
+        let source = from.take(lines.length);
+        // SAFETY: as in `put`; and `lines` is aligned, whole lines, and not empty.
+        let done = unsafe { guard::stream(lines.address as _, source.address as _, lines.length) };
+        if done { self.put(from) } else { Err(Fault) }
+    }
+
     fn word(self) -> Result<*mut u64, Fault> {
-        let aligned = self.0.length >= 8 && self.0.address.is_multiple_of(8);
-        if aligned { Ok(self.0.address as _) } else { Err(Fault) }
+        let aligned = self.range.length >= 8 && self.range.address.is_multiple_of(8);
+        if aligned { Ok(self.range.address as _) } else { Err(Fault) }
     }
 
     /// Atomically adds to the first eight bytes, and gives what they held.
@@ -209,7 +241,7 @@ impl Memory {
     #[inline]
     pub fn view(&self, offset: u64, length: u64) -> Option<Writable<'_>> {
         self.holds(offset, length)
-            .then(|| Writable(Readable::at(self.address + offset, length as usize)))
+            .then(|| Writable::new(Readable::at(self.address + offset, length as usize)))
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
@@ -238,7 +270,7 @@ impl Memory {
                 (start..self.address + self.length).step_by(page as usize).try_for_each(|address| {
                     let word = Readable::at(address, 8);
                     match for_writing {
-                        true => Writable(word).fetch_add(0).map(drop),
+                        true => Writable::new(word).fetch_add(0).map(drop),
                         false => Writable::from(&mut [0; 8][..]).put(word),
                     }
                 })
@@ -258,7 +290,8 @@ mod tests {
         for length in (0..600).chain(2040..2060).chain([4096, 8191]) {
             for skew in [0, 1, 13] {
                 let mut target = vec![0; length + 64];
-                Writable::from(&mut target[skew..][..length]).put(source[3..].into()).unwrap();
+                let to = Writable::from(&mut target[skew..][..length]);
+                if skew > 0 { to.outgoing() } else { to }.put(source[3..].into()).unwrap();
                 assert_eq!(target[skew..][..length], source[3..][..length]);
                 assert_eq!(target.iter().filter(|&&byte| byte != 0).count(), length);
             }

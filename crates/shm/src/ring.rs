@@ -68,6 +68,12 @@ impl<const CELLS: usize, const BULK: usize> Ring<CELLS, BULK> {
         (&self.cells[index].0, (lap as u8).wrapping_add(1))
     }
 
+    /// The address of the cell that comes `distance` after `at`.
+    #[inline]
+    pub fn ahead(&self, at: Position, distance: usize) -> usize {
+        &raw const self.cells[(at.cells as usize + distance) % CELLS] as usize
+    }
+
     /// How far the consumer has said that it is.
     #[inline]
     pub fn consumed(&self) -> Position {

@@ -54,7 +54,7 @@ impl Label {
 }
 
 /// The bytes of the cell that hold the payload, if it fits.
-#[inline]
+#[inline(always)]
 pub fn inline_range(packet: &Packet) -> Option<Range<usize>> {
     let short = packet.service != Service::Ud && packet.operation != Operation::Write;
     let start = if short { 24 } else { 40 };
@@ -62,7 +62,7 @@ pub fn inline_range(packet: &Packet) -> Option<Range<usize>> {
     (end <= if packet.service == Service::Xrc { 56 } else { 64 }).then_some(start..end)
 }
 
-#[inline]
+#[inline(always)]
 pub fn encode(packet: &Packet, label: Label) -> Words {
     let (extra_kind, extra) = match packet.extra {
         Extra::None => (0, 0),
@@ -107,7 +107,7 @@ pub fn encode(packet: &Packet, label: Label) -> Words {
 }
 
 /// Any words make a packet. Fields that it has no use for may hold bytes of its payload.
-#[inline]
+#[inline(always)]
 pub fn decode(words: &Words) -> (Packet, Label) {
     let (low, high) = (|word: usize| words[word] as u32, |word: usize| (words[word] >> 32) as u32);
     let flag = |bit: u32| words[0] >> (16 + bit) & 1 != 0;

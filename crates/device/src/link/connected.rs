@@ -95,8 +95,8 @@ impl Core {
     }
 
     /// A failure is not remembered past one message, since the peer may be created at any time.
-    #[inline]
-    pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option<Hop> {
+    #[inline(always)]
+pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option<Hop> {
         let connection = &binding.connection;
         if connection.epoch != self.epoch()
             || (connection.hop.is_none() && connection.udp.is_none() && new_message)
@@ -117,8 +117,8 @@ impl Core {
 }
 
 impl Adapter<'_> {
-    #[inline]
-    pub(crate) fn send_connected(
+    #[inline(always)]
+pub(crate) fn send_connected(
         &mut self,
         packet: &Packet,
         source: Source,

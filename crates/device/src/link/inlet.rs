@@ -1,5 +1,7 @@
 //! Taking packets from peers' lanes.
 
+use std::time::{Duration, Instant};
+
 use verbsim_shm::Readable;
 use verbsim_shm::channel::{Inbound, MAX_RUN};
 use verbsim_shm::table::Counter;
@@ -18,16 +20,46 @@ use crate::{Engine, Qp};
 const BUDGET: u32 = 32;
 /// A run this long is given back at once, so that the sender can fill it while the next is copied.
 const LONG_RUN: usize = 2048;
+/// So many packets make a stream, unless there are more idle polls between two than the gap.
+const STREAM: u32 = 16;
+const STREAM_GAP: u32 = 48;
+const HEAD_START: Duration = Duration::from_nanos(2000);
 
 pub(crate) struct Inlet {
     pub peer: usize,
     pub inbound: Inbound,
+    /// How many packets have come in close succession with no request sent back.
+    streak: u32,
+    /// When this side last caught up with such a stream.
+    caught_up: Option<Instant>,
 }
 
 impl Inlet {
+    pub fn new(peer: usize, inbound: Inbound) -> Self {
+        Self { peer, inbound, streak: 0, caught_up: None }
+    }
+
+    /// Each look at the cell that a sender is about to write takes the line away and stalls it. So
+    /// in a one-way stream the sender is left to get ahead.
+    #[inline]
+    fn has_packets(&mut self, core: &mut Core) -> bool {
+        let Some(since) = self.caught_up.take() else { return self.inbound.is_ready() };
+        while !core.links.peers[self.peer].replied && since.elapsed() < HEAD_START {
+            std::hint::spin_loop();
+        }
+        self.inbound.fetch_next();
+        let ready = self.inbound.is_ready();
+        self.streak *= u32::from(ready);
+        ready
+    }
+
     /// Gives the number of packets taken.
     fn take(&mut self, qps: &mut Arena<Qp>, core: &mut Core) -> u32 {
-        let mut taken = 0;
+        let peer = &mut core.links.peers[self.peer];
+        if std::mem::take(&mut peer.replied) || core.agenda.idle_polls > STREAM_GAP {
+            self.streak = 0;
+        }
+        let (streaming, mut taken) = (self.streak >= STREAM, 0);
         while taken < BUDGET
             && let Some(words) = self.inbound.peek()
         {
@@ -37,6 +69,9 @@ impl Inlet {
                     break;
                 }
                 self.inbound.pop(length);
+                if streaming {
+                    self.inbound.look_ahead(length);
+                }
                 taken += 1;
                 continue;
             }
@@ -58,12 +93,17 @@ impl Inlet {
                 }
             }
             self.inbound.pop(bulk);
+            if streaming {
+                self.inbound.look_ahead(bulk);
+            }
             taken += 1;
             if bulk >= LONG_RUN {
                 self.release(core);
             }
         }
         if taken > 0 {
+            self.streak = self.streak.saturating_add(taken);
+            self.caught_up = (streaming && taken < BUDGET).then(Instant::now);
             self.release(core);
         }
         taken
@@ -79,8 +119,8 @@ impl Inlet {
 
 impl Qp {
     /// Gives a packet from any link to the machine, and sends what cannot wait.
-    #[inline]
-    pub(crate) fn deliver(
+    #[inline(always)]
+pub(crate) fn deliver(
         &mut self,
         core: &mut Core,
         packet: &Packet,
@@ -120,7 +160,12 @@ impl Engine {
     pub(crate) fn take_packets(&mut self) -> u32 {
         self.adopt_inlets();
         self.core.agenda.stalled = false;
-        let ready = self.inlets.iter_mut().filter(|inlet| inlet.inbound.is_ready());
-        ready.map(|inlet| inlet.take(&mut self.qps, &mut self.core)).sum()
+        let mut taken = 0;
+        for inlet in &mut self.inlets {
+            if inlet.has_packets(&mut self.core) {
+                taken += inlet.take(&mut self.qps, &mut self.core);
+            }
+        }
+        taken
     }
 }

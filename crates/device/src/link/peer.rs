@@ -34,6 +34,8 @@ pub(crate) struct Peer {
     /// Kept only if it is the way into the peer's memory.
     pub(super) mem: Option<Hidden>,
     is_self: bool,
+    /// It has been sent a request since its inlet last looked.
+    pub(super) replied: bool,
     /// What the peer had taken when its lane was found full, and when that was.
     full: Option<(u32, Instant)>,
 }
@@ -70,15 +72,16 @@ impl Peer {
 
 impl Links {
     /// Sends a packet whose payload `fill` writes. The peer is told by [`Self::tell`].
-    #[inline]
-    pub(super) fn push(
+    #[inline(always)]
+pub(super) fn push(
         &mut self,
         hop: Hop,
         packet: &Packet,
         fill: impl FnOnce(Writable) -> std::result::Result<(), MemoryError>,
     ) -> std::result::Result<(), Unsent> {
         self.will_tell(hop.peer);
-        let outbound = &mut self.peers[hop.peer].outbound;
+        let Peer { outbound, replied, .. } = &mut self.peers[hop.peer];
+        *replied |= !packet.operation.is_response();
         let inline = cell::inline_range(packet);
         let bulk = if inline.is_some() { 0 } else { packet.length as usize };
         let Some(run) = outbound.reserve(bulk) else {
@@ -158,12 +161,11 @@ impl Core {
             doorbell,
             mem,
             is_self: process == me,
-            full: None,
-            pages: PeerPages::default(),
+            replied: false, full: None, pages: PeerPages::default(),
         };
         let index = links.peers.insert(peer);
         links.by_process.insert(process, index);
-        links.new_inlets.push(Inlet { peer: index, inbound });
+        links.new_inlets.push(Inlet::new(index, inbound));
         // The peer may have sent already, and rung before this side had a lane to look at.
         links.loopback = true;
         Ok(index)

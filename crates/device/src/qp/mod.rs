@@ -126,8 +126,8 @@ impl Qp {
         });
     }
 
-    #[inline]
-    fn settle(&mut self, core: &mut Core) {
+    #[inline(always)]
+fn settle(&mut self, core: &mut Core) {
         if self.binding.migrated {
             self.rebind(core);
         }

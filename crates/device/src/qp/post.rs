@@ -16,8 +16,8 @@ pub struct Poster<'a> {
 
 impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
-    #[inline]
-    pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+    #[inline(always)]
+pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
         if self.engine.core.is_watched() {
             self.engine.watch_send(self.id, request, list)?;
         }
@@ -92,7 +92,7 @@ impl Drop for Poster<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn push_receive(queue: &mut ReceiveQueue, request: u64, list: &[Sge]) -> Result<()> {
     if queue.is_full() {
         return Err(Error::ReceiveQueueFull { depth: queue.depth() });

@@ -1,10 +1,24 @@
 //! The guarded routines for 64-bit Arm.
 
+use std::arch::{asm, global_asm};
+
 pub fn program_counter(context: &mut libc::ucontext_t) -> &mut u64 {
     &mut context.uc_mcontext.pc
 }
 
-std::arch::global_asm!(
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+}
+
+#[inline(always)]
+pub fn prefetch_to_write(address: usize) {
+    // SAFETY: as above.
+    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+}
+
+global_asm!(
     r#"
     .pushsection .text.verbsim_guarded, "ax", @progbits
     .macro verbsim_routine name
@@ -42,6 +56,15 @@ std::arch::global_asm!(
 6:  strb w3, [x0], 1
     b 5b
 7:  mov w0, 1
+    ret
+
+    verbsim_routine verbsim_guarded_stream
+2:  ldp q0, q1, [x1], 32
+    stnp q0, q1, [x0]
+    add x0, x0, 32
+    subs x2, x2, 32
+    b.ne 2b
+    mov w0, 1
     ret
 
     verbsim_routine verbsim_guarded_fetch_add

@@ -11,10 +11,15 @@ use std::{mem, ptr};
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod machine;
 
+pub use machine::{prefetch, prefetch_to_write};
+
 unsafe extern "C" {
     /// Stores the last byte last, and once. Also the start of the range.
     #[link_name = "verbsim_guarded_copy"]
     pub fn copy(to: *mut u8, from: *const u8, length: usize) -> bool;
+    /// Copies whole cache lines, at least one, to an aligned address and past the caches.
+    #[link_name = "verbsim_guarded_stream"]
+    pub fn stream(to: *mut u8, from: *const u8, length: usize) -> bool;
     #[link_name = "verbsim_guarded_fetch_add"]
     pub fn fetch_add(word: *mut u64, add: u64, found: &mut u64) -> bool;
     #[link_name = "verbsim_guarded_compare_swap"]

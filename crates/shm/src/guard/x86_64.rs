@@ -1,10 +1,24 @@
 //! The guarded routines for x86-64.
 
+use std::arch::{asm, global_asm};
+
 pub fn program_counter(context: &mut libc::ucontext_t) -> &mut i64 {
     &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
 }
 
-std::arch::global_asm!(
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+}
+
+#[inline(always)]
+pub fn prefetch_to_write(address: usize) {
+    // SAFETY: as above.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+}
+
+global_asm!(
     r#"
     .pushsection .text.verbsim_guarded, "ax", @progbits
     .macro verbsim_routine name
@@ -68,6 +82,23 @@ std::arch::global_asm!(
 8:  lea rcx, [rdx - 16]
     rep movsb
     jmp 7b
+
+    verbsim_routine verbsim_guarded_stream
+2:  movups xmm0, [rsi]
+    movups xmm1, [rsi + 16]
+    movups xmm2, [rsi + 32]
+    movups xmm3, [rsi + 48]
+    movntps [rdi], xmm0
+    movntps [rdi + 16], xmm1
+    movntps [rdi + 32], xmm2
+    movntps [rdi + 48], xmm3
+    add rsi, 64
+    add rdi, 64
+    sub rdx, 64
+    jnz 2b
+    sfence
+    mov eax, 1
+    ret
 
     verbsim_routine verbsim_guarded_fetch_add
     lock xadd [rdi], rsi

@@ -53,8 +53,8 @@ impl Requester {
         self.current != queue.end()
     }
 
-    #[inline]
-    pub fn transmit(
+    #[inline(always)]
+pub fn transmit(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,
@@ -78,8 +78,8 @@ impl Requester {
     }
 
     /// Gives the next request its PSNs, or executes it at once. False if it must wait.
-    #[inline]
-    fn start(
+    #[inline(always)]
+fn start(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,
@@ -142,8 +142,8 @@ impl Requester {
     }
 
     /// Sends the packet at the cursor. False if it must wait.
-    #[inline]
-    fn send(
+    #[inline(always)]
+fn send(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,
@@ -333,7 +333,7 @@ impl Requester {
 }
 
 /// The packet of `entry` that starts at `offset`, and how many PSNs it takes.
-#[inline]
+#[inline(always)]
 fn request_packet(qp: &Context, entry: &SendEntry, psn: Psn, offset: u32) -> (Packet, u32) {
     let request = &entry.request;
     let (mtu, window) = (qp.attr.mtu, qp.tuning.window);

@@ -76,8 +76,8 @@ impl Responder {
     }
 
     /// An error moves the queue pair to the error state.
-    #[inline]
-    pub fn receive(
+    #[inline(always)]
+pub fn receive(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -162,8 +162,8 @@ impl Responder {
     }
 
     /// Gives the number of PSNs that the packet takes. Nothing has changed if it wants a receive.
-    #[inline]
-    fn execute(
+    #[inline(always)]
+fn execute(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -213,8 +213,8 @@ impl Responder {
         Ok(packets)
     }
 
-    #[inline]
-    fn hold(&mut self, queue: Option<&mut ReceiveQueue>, host: &mut impl Host) -> Result<(), Stop> {
+    #[inline(always)]
+fn hold(&mut self, queue: Option<&mut ReceiveQueue>, host: &mut impl Host) -> Result<(), Stop> {
         self.holding = self.holding
             || match queue {
                 Some(queue) => queue.take(&mut self.receive),
@@ -223,8 +223,8 @@ impl Responder {
         if self.holding { Ok(()) } else { Err(Stop::NoReceive) }
     }
 
-    #[inline]
-    fn take_send(
+    #[inline(always)]
+fn take_send(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -314,8 +314,8 @@ impl Responder {
         Ok(psns)
     }
 
-    #[inline]
-    fn deliver(
+    #[inline(always)]
+fn deliver(
         &mut self,
         qp: &Context,
         packet: &Packet,
