@@ -26,7 +26,7 @@ pub(crate) struct Adapter<'a> {
 impl Keys {
     /// Copies `length` bytes of `source` to the start of `to`.
     #[inline(always)]
-pub fn gather(
+    pub fn gather(
         &self,
         who: Accessor,
         source: Source,
@@ -58,7 +58,7 @@ impl Adapter<'_> {
 
     /// Sends a packet that no fault has stopped.
     #[inline(always)]
-pub fn send_plainly(
+    pub fn send_plainly(
         &mut self,
         packet: &Packet,
         source: Source,
@@ -71,7 +71,7 @@ pub fn send_plainly(
     }
 
     #[inline(always)]
-pub fn put_on_link(
+    pub fn put_on_link(
         &mut self,
         packet: &Packet,
         source: Source,
@@ -105,7 +105,7 @@ fn swap(word: Writable, new: u64) -> Result<u64, Fault> {
 
 impl Host for Adapter<'_> {
     #[inline(always)]
-fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
+    fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(), Unsent> {
         let sent = match self.core.faults.on_packets {
             false => self.send_plainly(packet, source, detail),
             true => self.send_with_faults(packet, source, detail),
@@ -125,7 +125,7 @@ fn send(&mut self, packet: &Packet, source: Source, detail: &Detail) -> Result<(
     }
 
     #[inline(always)]
-fn store(&mut self, place: Place) -> Result<(), MemoryError> {
+    fn store(&mut self, place: Place) -> Result<(), MemoryError> {
         let (keys, from) = (&self.core.keys, self.incoming);
         match place {
             Place::Receive { list, offset } => keys.scatter(self.receiver(), list, offset, from),
@@ -145,7 +145,7 @@ fn store(&mut self, place: Place) -> Result<(), MemoryError> {
     }
 
     #[inline(always)]
-fn check_local(&self, list: &[Sge], needed: Access) -> Result<(), MemoryError> {
+    fn check_local(&self, list: &[Sge], needed: Access) -> Result<(), MemoryError> {
         self.core.keys.walk(self.binding.accessor(), list, (0, usize::MAX), needed, |_| Ok(()))
     }
 
@@ -233,7 +233,7 @@ fn check_local(&self, list: &[Sge], needed: Access) -> Result<(), MemoryError> {
     }
 
     #[inline(always)]
-fn succeeded(&mut self, entry: &SendEntry) {
+    fn succeeded(&mut self, entry: &SendEntry) {
         self.count(match entry.request.opcode {
             Opcode::LocalInvalidate | Opcode::BindWindow => return,
             Opcode::Write | Opcode::WriteImmediate | Opcode::AtomicWrite => Counter::Writes,
@@ -249,7 +249,7 @@ fn succeeded(&mut self, entry: &SendEntry) {
     }
 
     #[inline(always)]
-fn complete(&mut self, completion: Completion) {
+    fn complete(&mut self, completion: Completion) {
         let mut cq = self.binding.send_cq;
         if completion.opcode.is_receive() {
             cq = self.binding.recv_cq;

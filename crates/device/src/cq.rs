@@ -98,7 +98,7 @@ impl Core {
     }
 
     #[inline(always)]
-pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
+    pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
         let cq = &mut self.cqs[id];
         if cq.completions.len() >= cq.init.entries as usize || cq.overrun {
             if !cq.init.ignore_overrun {

@@ -81,7 +81,12 @@ impl DerefMut for Keys {
 
 impl Keys {
     pub fn new(process: ProcessId) -> Self {
-        Self { arena: Arena::default(), tags: Vec::new(), salt: (process.0 % 31 + 1) << 26, shared: None }
+        Self {
+            arena: Arena::default(),
+            tags: Vec::new(),
+            salt: (process.0 % 31 + 1) << 26,
+            shared: None,
+        }
     }
 
     /// The name and the value of the next key.
@@ -108,7 +113,7 @@ impl Keys {
 
     /// The memory at `address`, if `key` lets `who` have it.
     #[inline(always)]
-pub fn open(
+    pub fn open(
         &self,
         who: Accessor,
         key: u32,
@@ -146,7 +151,7 @@ pub fn open(
 
     /// Calls `each` with the pieces that make up `length` bytes of a list, from `offset` on.
     #[inline(always)]
-pub fn walk<'a>(
+    pub fn walk<'a>(
         &'a self,
         who: Accessor,
         list: &[Sge],
@@ -172,7 +177,7 @@ pub fn walk<'a>(
 
     /// Copies all of `from` into a list, which has room for it.
     #[inline(always)]
-pub fn scatter(
+    pub fn scatter(
         &self,
         who: Accessor,
         list: &[Sge],

@@ -31,10 +31,11 @@ impl SharedPages {
     /// Gives the addresses that peers may map.
     pub fn share(&mut self, key: u32, memory: &Memory) -> Range<u64> {
         let range = pages::whole_pages(memory);
-        let shared = !range.is_empty() && pages::share(self.file.as_fd(), memory).unwrap_or_else(|_| {
-            self.give_back(range.clone());
-            false
-        });
+        let shared = !range.is_empty()
+            && pages::share(self.file.as_fd(), memory).unwrap_or_else(|_| {
+                self.give_back(range.clone());
+                false
+            });
         if !shared {
             return 0..0;
         }
@@ -53,7 +54,12 @@ impl SharedPages {
     fn give_back(&mut self, range: Range<u64>) {
         self.ranges.sort_by_key(|(_, kept)| kept.start);
         let (file, mut start) = (self.file.as_fd(), range.start);
-        for kept in self.ranges.iter().map(|(_, kept)| kept.clone()).chain(std::iter::once(range.end..range.end)) {
+        for kept in self
+            .ranges
+            .iter()
+            .map(|(_, kept)| kept.clone())
+            .chain(std::iter::once(range.end..range.end))
+        {
             let gap = start..kept.start.min(range.end);
             if !gap.is_empty() {
                 let _ = pages::unshare(file, &gap).and_then(|()| pages::discard(file, &gap));
@@ -98,8 +104,13 @@ impl PeerPages {
         let index = match self.mappings.iter().position(|(mapped, _)| mapped == range) {
             Some(index) => index,
             None => {
-                let open = || pages::open(table.presence.thread()?, table.presence.pages()).ok().map(Hidden::new);
-                let memory = pages::map(self.file.get_or_insert_with(open).as_ref()?.as_fd(), range).ok()?;
+                let open = || {
+                    pages::open(table.presence.thread()?, table.presence.pages())
+                        .ok()
+                        .map(Hidden::new)
+                };
+                let memory =
+                    pages::map(self.file.get_or_insert_with(open).as_ref()?.as_fd(), range).ok()?;
                 if self.mappings.len() >= MAX_MAPPINGS {
                     self.mappings.clear();
                 }

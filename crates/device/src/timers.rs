@@ -54,7 +54,8 @@ impl Qp {
 impl Engine {
     /// Gives the time by which it should be called again, if any timer is running.
     pub(crate) fn tick(&mut self) -> Option<Instant> {
-        let due = [self.tick_strict(), self.tick_faults(), self.tick_qps(), self.core.release_events()];
+        let due =
+            [self.tick_strict(), self.tick_faults(), self.tick_qps(), self.core.release_events()];
         due.into_iter().flatten().min()
     }
 

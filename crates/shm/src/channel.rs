@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
+use crate::memory::STREAMED;
 use crate::ring::{Alone, Position, Producer, Ring, Words};
 use crate::sync::{AtomicU32, AtomicU64, fence};
-use crate::memory::STREAMED;
 use crate::{Readable, Shareable, Shared, Writable, guard};
 
 const CELLS: usize = 1024;
@@ -89,7 +89,9 @@ impl Outbound {
     #[inline]
     pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
         let lane = &self.channel.0[usize::from(self.lane)];
-        lane.cells.reserve(&mut self.producer, length).map(|offset| lane.run(offset, length).outgoing())
+        lane.cells
+            .reserve(&mut self.producer, length)
+            .map(|offset| lane.run(offset, length).outgoing())
     }
 
     /// [`Self::reserve`], for a writer that works out the bytes as it stores them.
@@ -170,7 +172,8 @@ impl Inbound {
     /// Starts fetching the cells that [`Self::look_ahead`] would have.
     #[inline]
     pub fn fetch_next(&self) {
-        (1..=LOOK_AHEAD).for_each(|distance| guard::prefetch(self.lane().cells.ahead(self.next, distance)));
+        (1..=LOOK_AHEAD)
+            .for_each(|distance| guard::prefetch(self.lane().cells.ahead(self.next, distance)));
     }
 
     /// For a stream of messages of about this size, in which the sender is well ahead.

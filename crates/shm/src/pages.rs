@@ -33,7 +33,8 @@ pub fn identify(file: BorrowedFd) -> io::Result<(u32, u64)> {
 
 pub fn open(thread: u32, (descriptor, inode): (u32, u64)) -> io::Result<OwnedFd> {
     let path = format!("/proc/{thread}/fd/{descriptor}");
-    if !fs::readlink(&path, Vec::new())?.to_bytes().starts_with(format!("/memfd:{NAME}").as_bytes()) {
+    if !fs::readlink(&path, Vec::new())?.to_bytes().starts_with(format!("/memfd:{NAME}").as_bytes())
+    {
         return Err(io::ErrorKind::NotFound.into());
     }
     let file = fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
@@ -44,7 +45,9 @@ pub fn open(thread: u32, (descriptor, inode): (u32, u64)) -> io::Result<OwnedFd>
 pub fn map(file: BorrowedFd, range: &Range<u64>) -> io::Result<Memory> {
     let length = range.end.saturating_sub(range.start) as usize;
     // SAFETY: the kernel chooses the address, so no other mapping is replaced.
-    let base = unsafe { mm::mmap(ptr::null_mut(), length, READ_WRITE, MapFlags::SHARED, file, range.start)? };
+    let base = unsafe {
+        mm::mmap(ptr::null_mut(), length, READ_WRITE, MapFlags::SHARED, file, range.start)?
+    };
     Ok(Memory::owning(Pages { address: base as usize, length }))
 }
 
@@ -71,11 +74,15 @@ fn survey(file: BorrowedFd, range: &Range<u64>) -> io::Result<Vec<(Range<u64>, B
     }
     let inode = identify(file)?.1;
     let part = |line: &str| {
-        let (mut fields, hex) = (line.split_whitespace(), |text| u64::from_str_radix(text, 16).ok());
-        let ((start, end), access, offset) = (fields.next()?.split_once('-')?, fields.next()?, fields.next()?);
+        let (mut fields, hex) =
+            (line.split_whitespace(), |text| u64::from_str_radix(text, 16).ok());
+        let ((start, end), access, offset) =
+            (fields.next()?.split_once('-')?, fields.next()?, fields.next()?);
         let (start, end, number) = (hex(start)?, hex(end)?, fields.nth(1)?.parse::<u64>().ok()?);
         let backing = match (access, fields.next().unwrap_or_default()) {
-            ("rw-s", name) if number == inode && name.ends_with(NAME) && hex(offset)? == start => Backing::File,
+            ("rw-s", name) if number == inode && name.ends_with(NAME) && hex(offset)? == start => {
+                Backing::File
+            }
             ("rw-p", name) if name != "[stack]" => Backing::Private,
             _ => Backing::Other,
         };
@@ -96,7 +103,9 @@ unsafe fn replace(range: &Range<u64>, fresh: Pages) -> io::Result<()> {
     let mut copy = unsafe { Writable::at(address as u64, length) };
     copy.put(Readable::at(range.start, length)).map_err(io::Error::other)?;
     // SAFETY: the range keeps its content and its access.
-    unsafe { mm::mremap_fixed(address as _, length, length, MremapFlags::MAYMOVE, range.start as _)? };
+    unsafe {
+        mm::mremap_fixed(address as _, length, length, MremapFlags::MAYMOVE, range.start as _)?
+    };
     std::mem::forget(fresh);
     Ok(())
 }
@@ -107,15 +116,19 @@ unsafe fn replace(range: &Range<u64>, fresh: Pages) -> io::Result<()> {
 pub fn share(file: BorrowedFd, memory: &Memory) -> io::Result<bool> {
     let range = whole_pages(memory);
     let parts = survey(file, &range)?;
-    let movable = parts.iter().filter(|part| part.1 != Backing::Other).map(|(part, _)| part.end - part.start);
-    if range.is_empty() || range.end > FILE_SIZE || movable.sum::<u64>() != range.end - range.start {
+    let movable =
+        parts.iter().filter(|part| part.1 != Backing::Other).map(|(part, _)| part.end - part.start);
+    if range.is_empty() || range.end > FILE_SIZE || movable.sum::<u64>() != range.end - range.start
+    {
         return Ok(false);
     }
     for (part, _) in parts.iter().filter(|part| part.1 == Backing::Private) {
-        let (length, flags) = ((part.end - part.start) as usize, MapFlags::SHARED | MapFlags::POPULATE);
+        let (length, flags) =
+            ((part.end - part.start) as usize, MapFlags::SHARED | MapFlags::POPULATE);
         // SAFETY: the kernel chooses the address, and the part is of a `Memory`.
         unsafe {
-            let address = mm::mmap(ptr::null_mut(), length, READ_WRITE, flags, file, part.start)? as usize;
+            let address =
+                mm::mmap(ptr::null_mut(), length, READ_WRITE, flags, file, part.start)? as usize;
             replace(part, Pages { address, length })?;
         }
     }
@@ -128,7 +141,9 @@ pub fn unshare(file: BorrowedFd, range: &Range<u64>) -> io::Result<()> {
         let length = (part.end - part.start) as usize;
         // SAFETY: the kernel chooses the address, and only `share` maps the file at its own offset.
         unsafe {
-            let address = mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, MapFlags::PRIVATE)? as usize;
+            let address =
+                mm::mmap_anonymous(ptr::null_mut(), length, READ_WRITE, MapFlags::PRIVATE)?
+                    as usize;
             replace(part, Pages { address, length })?;
         }
     }

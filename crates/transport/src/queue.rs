@@ -36,7 +36,7 @@ impl<T: Copy + Default> Slots<T> {
     }
 
     #[inline(always)]
-fn set(&mut self, position: u32, items: &[T]) {
+    fn set(&mut self, position: u32, items: &[T]) {
         match (self.get_mut(position, items.len()), items) {
             // The commonest case is not worth a call to `memcpy`.
             ([slot], [item]) => *slot = *item,
@@ -119,7 +119,7 @@ impl SendQueue {
     /// Adds a request that has `inlined` bytes in [`Self::next_inline`] and then `list`.
     /// The caller has checked the room and both sizes.
     #[inline(always)]
-pub fn push(&mut self, request: &SendRequest, list: &[Sge], inlined: usize) {
+    pub fn push(&mut self, request: &SendRequest, list: &[Sge], inlined: usize) {
         if !list.is_empty() {
             self.lists.set(self.end, list);
         }
@@ -156,7 +156,7 @@ pub fn push(&mut self, request: &SendRequest, list: &[Sge], inlined: usize) {
 
     /// Ends the oldest request. An error makes a completion even if none was asked for.
     #[inline(always)]
-pub fn finish(&mut self, qpn: Qpn, status: Status, host: &mut impl Host) {
+    pub fn finish(&mut self, qpn: Qpn, status: Status, host: &mut impl Host) {
         let position = self.oldest;
         self.oldest = position.wrapping_add(1);
         let entry = self.entry(position);
@@ -251,7 +251,7 @@ impl ReceiveQueue {
 
     /// Moves the oldest request into `receive`, if there is one.
     #[inline(always)]
-pub fn take(&mut self, receive: &mut Receive) -> bool {
+    pub fn take(&mut self, receive: &mut Receive) -> bool {
         if self.posted() == 0 {
             return false;
         }

@@ -96,7 +96,7 @@ impl Core {
 
     /// A failure is not remembered past one message, since the peer may be created at any time.
     #[inline(always)]
-pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option<Hop> {
+    pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option<Hop> {
         let connection = &binding.connection;
         if connection.epoch != self.epoch()
             || (connection.hop.is_none() && connection.udp.is_none() && new_message)
@@ -118,7 +118,7 @@ pub(super) fn hop(&mut self, binding: &mut Binding, new_message: bool) -> Option
 
 impl Adapter<'_> {
     #[inline(always)]
-pub(crate) fn send_connected(
+    pub(crate) fn send_connected(
         &mut self,
         packet: &Packet,
         source: Source,

@@ -166,9 +166,12 @@ impl Binding {
 
 impl Adapter<'_> {
     #[inline(never)]
-pub(crate) fn copy_directly(&mut self, queue: &SendQueue, first: u32, psn: Psn) -> u32 {
-        let plain = matches!(self.binding.kind, QpType::Rc | QpType::Uc) && self.core.links.shortcuts;
-        let Some(hop) = plain.then(|| self.core.hop(self.binding, false)).flatten() else { return 0 };
+    pub(crate) fn copy_directly(&mut self, queue: &SendQueue, first: u32, psn: Psn) -> u32 {
+        let plain =
+            matches!(self.binding.kind, QpType::Rc | QpType::Uc) && self.core.links.shortcuts;
+        let Some(hop) = plain.then(|| self.core.hop(self.binding, false)).flatten() else {
+            return 0;
+        };
         let peer = &self.core.links.peers[hop.peer];
         if peer.remote.rung() == Rung::Ring {
             return 0;

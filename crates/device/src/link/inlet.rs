@@ -120,7 +120,7 @@ impl Inlet {
 impl Qp {
     /// Gives a packet from any link to the machine, and sends what cannot wait.
     #[inline(always)]
-pub(crate) fn deliver(
+    pub(crate) fn deliver(
         &mut self,
         core: &mut Core,
         packet: &Packet,

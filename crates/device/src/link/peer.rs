@@ -73,7 +73,7 @@ impl Peer {
 impl Links {
     /// Sends a packet whose payload `fill` writes. The peer is told by [`Self::tell`].
     #[inline(always)]
-pub(super) fn push(
+    pub(super) fn push(
         &mut self,
         hop: Hop,
         packet: &Packet,
@@ -161,7 +161,9 @@ impl Core {
             doorbell,
             mem,
             is_self: process == me,
-            replied: false, full: None, pages: PeerPages::default(),
+            replied: false,
+            full: None,
+            pages: PeerPages::default(),
         };
         let index = links.peers.insert(peer);
         links.by_process.insert(process, index);

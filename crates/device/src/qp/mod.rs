@@ -127,7 +127,7 @@ impl Qp {
     }
 
     #[inline(always)]
-fn settle(&mut self, core: &mut Core) {
+    fn settle(&mut self, core: &mut Core) {
         if self.binding.migrated {
             self.rebind(core);
         }

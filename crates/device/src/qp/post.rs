@@ -17,7 +17,7 @@ pub struct Poster<'a> {
 impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline(always)]
-pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+    pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
         if self.engine.core.is_watched() {
             self.engine.watch_send(self.id, request, list)?;
         }

@@ -9,13 +9,17 @@ pub fn program_counter(context: &mut libc::ucontext_t) -> &mut u64 {
 #[inline(always)]
 pub fn prefetch(address: usize) {
     // SAFETY: a prefetch changes nothing and never faults.
-    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+    unsafe {
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags))
+    };
 }
 
 #[inline(always)]
 pub fn prefetch_to_write(address: usize) {
     // SAFETY: as above.
-    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags)) };
+    unsafe {
+        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, nomem, preserves_flags))
+    };
 }
 
 global_asm!(

@@ -234,7 +234,7 @@ impl QueuePair {
 
     /// Sends as many requests as the protocol and the link allow.
     #[inline(never)]
-pub fn transmit(&mut self, host: &mut impl Host) {
+    pub fn transmit(&mut self, host: &mut impl Host) {
         match self.state() {
             QpState::Rts if self.context.kind == QpType::RawPacket => self.transmit_frames(host),
             QpState::Rts | QpState::Sqd => {
@@ -257,7 +257,7 @@ pub fn transmit(&mut self, host: &mut impl Host) {
 
     /// Sends the responses and the acknowledgement that are owed, as far as the link has room.
     #[inline(never)]
-pub fn respond(&mut self, host: &mut impl Host) {
+    pub fn respond(&mut self, host: &mut impl Host) {
         if let Err(failure) = self.responder.answers.send(&self.context, host) {
             self.refuse(&failure, host);
             // With the failed response gone, only the NAK is left.
@@ -273,7 +273,7 @@ pub fn respond(&mut self, host: &mut impl Host) {
 
     /// Takes a packet, whose payload the host holds.
     #[inline(always)]
-pub fn receive(&mut self, packet: &Packet, host: &mut impl Host) -> Delivery {
+    pub fn receive(&mut self, packet: &Packet, host: &mut impl Host) -> Delivery {
         let context = &self.context;
         let request = !packet.operation.is_response();
         let wrong_half = request && context.kind == QpType::XrcInitiator;

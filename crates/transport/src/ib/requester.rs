@@ -54,7 +54,7 @@ impl Requester {
     }
 
     #[inline(always)]
-pub fn transmit(
+    pub fn transmit(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,
@@ -79,7 +79,7 @@ pub fn transmit(
 
     /// Gives the next request its PSNs, or executes it at once. False if it must wait.
     #[inline(always)]
-fn start(
+    fn start(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,
@@ -143,7 +143,7 @@ fn start(
 
     /// Sends the packet at the cursor. False if it must wait.
     #[inline(always)]
-fn send(
+    fn send(
         &mut self,
         qp: &Context,
         queue: &mut SendQueue,

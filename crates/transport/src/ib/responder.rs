@@ -77,7 +77,7 @@ impl Responder {
 
     /// An error moves the queue pair to the error state.
     #[inline(always)]
-pub fn receive(
+    pub fn receive(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -163,7 +163,7 @@ pub fn receive(
 
     /// Gives the number of PSNs that the packet takes. Nothing has changed if it wants a receive.
     #[inline(always)]
-fn execute(
+    fn execute(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -214,7 +214,7 @@ fn execute(
     }
 
     #[inline(always)]
-fn hold(&mut self, queue: Option<&mut ReceiveQueue>, host: &mut impl Host) -> Result<(), Stop> {
+    fn hold(&mut self, queue: Option<&mut ReceiveQueue>, host: &mut impl Host) -> Result<(), Stop> {
         self.holding = self.holding
             || match queue {
                 Some(queue) => queue.take(&mut self.receive),
@@ -224,7 +224,7 @@ fn hold(&mut self, queue: Option<&mut ReceiveQueue>, host: &mut impl Host) -> Re
     }
 
     #[inline(always)]
-fn take_send(
+    fn take_send(
         &mut self,
         qp: &Context,
         queue: Option<&mut ReceiveQueue>,
@@ -315,7 +315,7 @@ fn take_send(
     }
 
     #[inline(always)]
-fn deliver(
+    fn deliver(
         &mut self,
         qp: &Context,
         packet: &Packet,
