@@ -38,6 +38,9 @@ pub struct Connection {
     pub status: Status,
 }
 
+/// The tag and the outcome of a command.
+type Ended = (u64, Result<(), Sense>);
+
 impl Connection {
     pub fn open(adapter: &Arc<Adapter>, source: Gid, login: &Login) -> Result<Self, Error> {
         let deadline = Instant::now() + LOGIN_TIMEOUT;
@@ -131,8 +134,7 @@ impl Connection {
         self.queue.send(&command.to_bytes(), Detail::None)
     }
 
-    /// The tag and the outcome of a command that has ended.
-    pub fn response(&mut self) -> Result<Option<(u64, Result<(), Sense>)>, Error> {
+    pub fn response(&mut self) -> Result<Option<Ended>, Error> {
         let Some(message) = self.queue.receive() else { return Ok(None) };
         let header = ResponseHeader::decode(&message);
         if header.opcode != opcode::RESPONSE {

@@ -75,7 +75,8 @@ pub fn main(mut args: Args) -> anyhow::Result<ExitCode> {
     };
     drop(share);
     let Ending { status, totals } = ending;
-    if !args.quiet && !(totals.processes == 0 && launch::failed(status)) {
+    let failed_without_rdma = totals.processes == 0 && launch::failed(status);
+    if !args.quiet && !failed_without_rdma {
         summary::print(totals);
     }
     if totals.findings > 0 && status.success() {

@@ -118,7 +118,7 @@ macro_rules! layout {
             $($(#[$field_doc])* pub $field: $type,)*
         }
 
-        const _: () = { $(assert!($offset + $width <= 8 * $size);)* };
+        const _: () = { $(assert!(usize::div_ceil($offset + $width, 8) <= $size);)* };
 
         impl $name {
             pub const SIZE: usize = $size;
