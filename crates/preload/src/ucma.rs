@@ -154,8 +154,10 @@ fn copy(address: u64, ours: &mut [u8], direction: Direction) -> Result<(), i32> 
         Direction::In => (libc::process_vm_readv, remote.iov_base, local.iov_base),
         Direction::Out => (libc::process_vm_writev, local.iov_base, remote.iov_base),
     };
+    // glibc has `gettid` only from 2.30.
+    let thread = rustix::thread::gettid().as_raw_nonzero().get();
     // SAFETY: `local` is our buffer, and `remote` is where the program asked for this to happen.
-    let count = unsafe { function(libc::gettid(), &raw const local, 1, &raw const remote, 1, 0) };
+    let count = unsafe { function(thread, &raw const local, 1, &raw const remote, 1, 0) };
     if count == length as isize {
         return Ok(());
     }
