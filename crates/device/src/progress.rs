@@ -83,9 +83,11 @@ impl Engine {
         self.core.agenda.spare = ids;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn serve_urgent(&mut self) {
-        self.work_through(List::Urgent, |qp, core| qp.serve(core, Owed::Soon));
+        if self.core.agenda.count(List::Urgent) > 0 {
+            self.work_through(List::Urgent, |qp, core| qp.serve(core, Owed::Soon));
+        }
     }
 
     pub(crate) fn serve_lazy(&mut self) {
@@ -111,7 +113,7 @@ impl Engine {
     }
 
     /// Ends a call that may have sent or completed something.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self) {
         self.core.links.tell();
         if self.core.links.loopback || self.core.agenda.overrun {

@@ -14,7 +14,7 @@ use crate::{Readable, Shareable, Shared, Writable, guard};
 const CELLS: usize = 1024;
 const BULK: usize = 256 << 10;
 /// In cells.
-const LOOK_AHEAD: usize = 6;
+const LOOK_AHEAD: usize = 8;
 type Cells = Ring<CELLS, BULK>;
 
 /// The most bulk bytes that one cell can own.
@@ -169,17 +169,23 @@ impl Inbound {
         self.next = Cells::place(self.next, length).1;
     }
 
-    /// Starts fetching the cells that [`Self::look_ahead`] would have.
+    /// About how many cells are ready. Starts fetching the first of them.
     #[inline]
-    pub fn fetch_next(&self) {
-        (1..=LOOK_AHEAD)
-            .for_each(|distance| guard::prefetch(self.lane().cells.ahead(self.next, distance)));
+    pub fn backlog(&self) -> u32 {
+        let cells = &self.lane().cells;
+        let count = cells.backlog(self.next);
+        for distance in 0..(count as usize).min(LOOK_AHEAD + 1) {
+            guard::prefetch(cells.ahead(self.next, distance));
+        }
+        count
     }
 
-    /// For a stream of messages of about this size, in which the sender is well ahead.
+    /// For a stream of messages of about `length` bytes, of which `backlog` more are ready.
     #[inline]
-    pub fn look_ahead(&self, length: usize) {
-        self.lane().look_ahead(self.next, length, guard::prefetch);
+    pub fn look_ahead(&self, length: usize, backlog: u32) {
+        if backlog as usize > LOOK_AHEAD {
+            self.lane().look_ahead(self.next, length, guard::prefetch);
+        }
     }
 
     /// Gives the popped cells back. True if the sender has been waiting for that.

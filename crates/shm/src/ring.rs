@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU32, AtomicU64};
 
 /// A cell's content. The low byte of the first word belongs to the ring.
 pub type Words = [u64; 8];
@@ -24,12 +24,14 @@ pub struct Alone<T>(pub T);
 #[repr(C)]
 pub struct Ring<const CELLS: usize, const BULK: usize> {
     consumed: Alone<AtomicU64>,
+    /// Only a hint, which a consumer can read without disturbing the cell that is being written.
+    produced: Alone<AtomicU32>,
     cells: [Cell; CELLS],
 }
 
 impl<const CELLS: usize, const BULK: usize> Default for Ring<CELLS, BULK> {
     fn default() -> Self {
-        Self { consumed: Alone::default(), cells: std::array::from_fn(|_| Cell::default()) }
+        Self { consumed: Alone::default(), produced: Alone::default(), cells: std::array::from_fn(|_| Cell::default()) }
     }
 }
 
@@ -104,6 +106,14 @@ impl<const CELLS: usize, const BULK: usize> Ring<CELLS, BULK> {
         }
         cell[0].store(words[0] & !0xff | u64::from(tag), Release);
         producer.next = Self::place(producer.next, length).1;
+        self.produced.0.store(producer.next.cells, Relaxed);
+    }
+
+    /// About how many cells from `at` on have been published.
+    #[inline]
+    pub fn backlog(&self, at: Position) -> u32 {
+        let count = self.produced.0.load(Relaxed).wrapping_sub(at.cells);
+        if count as usize > CELLS { 0 } else { count }
     }
 
     #[inline]

@@ -257,10 +257,12 @@ impl ReceiveQueue {
         }
         let (id, listed) = self.entries.get(self.oldest, 1)[0];
         receive.id = id;
-        receive.list.clear();
-        match self.lists.get(self.oldest, listed as usize) {
-            [entry] => receive.list.push(*entry),
-            list => receive.list.extend_from_slice(list),
+        match (&mut receive.list[..], self.lists.get(self.oldest, listed as usize)) {
+            ([held], [entry]) => *held = *entry,
+            (_, list) => {
+                receive.list.clear();
+                receive.list.extend_from_slice(list);
+            }
         }
         self.oldest = self.oldest.wrapping_add(1);
         true

@@ -153,6 +153,17 @@ pub fn decode(words: &Words) -> (Packet, Label) {
     (packet, Label(low(1)))
 }
 
+/// [`decode`] for an RC SEND of one packet. Its constant fields let the compiler make a short path
+/// of whatever is inlined after it.
+#[inline(always)]
+pub fn decode_whole_send(words: &Words) -> Option<(Packet, Label)> {
+    let (packet, label) = decode(words);
+    let (service, operation, origin) = (Service::Rc, Operation::Send, Origin::default());
+    let whole = Packet { service, operation, first: true, last: true, packets: 1, origin, ..packet };
+    let form = |packet: &Packet| (packet.service, packet.operation, packet.first, packet.last, packet.packets);
+    (form(&packet) == form(&whole)).then_some((whole, label))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

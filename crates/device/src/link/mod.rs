@@ -7,6 +7,7 @@ mod direct;
 mod frames;
 mod grh;
 mod inlet;
+mod pace;
 mod peer;
 
 use rustc_hash::FxHashMap;

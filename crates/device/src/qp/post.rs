@@ -18,11 +18,12 @@ impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline(always)]
     pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        // The rare branches take copies, so that the request can stay in registers.
         if self.engine.core.is_watched() {
-            self.engine.watch_send(self.id, request, list)?;
+            self.engine.watch_send(self.id, &{ *request }, list)?;
         }
         if self.engine.qps[self.id].binding.iwarp {
-            self.engine.check_stream_request(self.id, request, list)?;
+            self.engine.check_stream_request(self.id, &{ *request }, list)?;
         }
         let (qp, core) = (&mut self.engine.qps[self.id], &self.engine.core);
         let Qp { machine, init, .. } = &*qp;
@@ -42,7 +43,7 @@ impl Poster<'_> {
             ));
         }
         if opcode == Opcode::Tso {
-            return qp.push_tso(core, request, list).map(|()| self.added += 1);
+            return qp.push_tso(core, &{ *request }, list).map(|()| self.added += 1);
         }
         let Qp { machine, init, .. } = qp;
         if kind == QpType::Ud && !matches!(request.detail, Detail::Datagram { .. }) {
@@ -82,12 +83,15 @@ impl Poster<'_> {
 }
 
 impl Drop for Poster<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.engine.core.strict.on {
             return self.engine.start_late(self.id);
         }
-        self.engine.qps[self.id].serve(&mut self.engine.core, Owed::Now);
+        let (qp, core) = (&mut self.engine.qps[self.id], &mut self.engine.core);
+        if !qp.send_short(core) {
+            qp.serve(core, Owed::Now);
+        }
         self.engine.finish();
     }
 }

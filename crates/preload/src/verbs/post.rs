@@ -42,7 +42,7 @@ pub fn bind(
     }))
 }
 
-#[inline]
+#[inline(always)]
 fn request(wr: &ibv_send_wr, kind: QpType) -> Result<SendRequest> {
     let Some(opcode) = Opcode::from_code(wr.opcode) else {
         return Err(invalid(format!("this device has no opcode {}", wr.opcode)));

@@ -17,7 +17,7 @@ pub use retry::rnr_delay;
 use self::requester::Requester;
 use self::responder::Responder;
 use crate::{
-    AttrMask, Delivery, Event, Failure, Host, Note, QpAttr, ReceiveQueue, SendQueue, Status,
+    AttrMask, Delivery, Event, Failure, Host, Note, QpAttr, ReceiveQueue, SendQueue, Source, Status,
 };
 
 /// How a link wants its packets.
@@ -249,6 +249,18 @@ impl QueuePair {
         }
     }
 
+    /// A quick form of [`Self::transmit`] for the commonest request, on a link with lazy
+    /// acknowledgements: offers `link` the next one if it is an RC SEND of one packet. True if
+    /// that took it.
+    #[inline(always)]
+    pub fn send_short(&mut self, link: impl FnOnce(&Packet, Source) -> bool) -> bool {
+        let Context { kind, tuning, .. } = &self.context;
+        let ready = *kind == QpType::Rc && tuning.lazy_acks && self.state() == QpState::Rts;
+        ready
+            && self.has_unsent()
+            && self.requester.send_short(&self.context, &mut self.sends, &mut self.responder.answers, link)
+    }
+
     /// How soon [`Self::respond`] should be called.
     #[inline]
     pub fn owed(&self) -> Owed {
@@ -304,7 +316,7 @@ impl QueuePair {
     }
 
     /// Takes the news, from outside the protocol, that the peer has executed all before `psn`.
-    #[inline]
+    #[inline(always)]
     pub fn acknowledge(&mut self, psn: Psn, host: &mut impl Host) {
         self.requester.advise(&self.context, &mut self.sends, psn, host);
         self.check_drained(host);

@@ -1,0 +1,60 @@
+//! When to look at a peer's lane.
+//!
+//! Each look at the cell that a sender is about to write takes the line away and stalls it. So a
+//! one-way stream is taken in batches, from cells that the sender has left behind.
+
+use std::time::{Duration, Instant};
+
+use verbsim_shm::channel::Inbound;
+
+/// So many packets make a stream, if no request goes back and few polls between them are idle.
+const STREAM: u32 = 16;
+const MAX_IDLE_POLLS: u32 = 48;
+/// The least time between batches.
+const PERIOD: Duration = Duration::from_micros(3);
+
+#[derive(Default)]
+pub struct Pace {
+    streak: u32,
+    /// When the present batch was counted, and how much of it is left.
+    counted: Option<Instant>,
+    pub backlog: u32,
+}
+
+impl Pace {
+    /// How many packets to take at most. `replied` says that the peer has been sent a request.
+    #[inline]
+    pub fn allowance(&mut self, inbound: &Inbound, replied: &mut bool, idle_polls: u32) -> u32 {
+        if self.streak >= STREAM && self.backlog == 0 && !*replied {
+            self.next_batch(inbound);
+        }
+        if self.backlog > 0 {
+            return self.backlog;
+        }
+        if !inbound.is_ready() {
+            return 0;
+        }
+        if std::mem::take(replied) || idle_polls > MAX_IDLE_POLLS {
+            self.streak = 0;
+        }
+        u32::MAX
+    }
+
+    fn next_batch(&mut self, inbound: &Inbound) {
+        let mut now = Instant::now();
+        while self.counted.is_some_and(|counted| now < counted + PERIOD) {
+            std::hint::spin_loop();
+            now = Instant::now();
+        }
+        (self.counted, self.backlog) = (Some(now), inbound.backlog());
+        if self.backlog == 0 {
+            self.streak = 0;
+        }
+    }
+
+    #[inline]
+    pub fn took_one(&mut self) {
+        self.streak = self.streak.saturating_add(1);
+        self.backlog = self.backlog.saturating_sub(1);
+    }
+}
