@@ -184,10 +184,17 @@ impl Keys {
         offset: u32,
         mut from: Readable,
     ) -> std::result::Result<(), MemoryError> {
-        self.walk(who, list, (offset, from.len()), Access::LOCAL_WRITE, #[inline(always)] |mut piece| {
-            let whole = piece.readable();
-            piece.put(from.take(whole.len())).map_err(|_| unmapped(whole))
-        })
+        self.walk(
+            who,
+            list,
+            (offset, from.len()),
+            Access::LOCAL_WRITE,
+            #[inline(always)]
+            |mut piece| {
+                let whole = piece.readable();
+                piece.put(from.take(whole.len())).map_err(|_| unmapped(whole))
+            },
+        )
     }
 }
 

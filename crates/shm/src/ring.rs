@@ -31,7 +31,11 @@ pub struct Ring<const CELLS: usize, const BULK: usize> {
 
 impl<const CELLS: usize, const BULK: usize> Default for Ring<CELLS, BULK> {
     fn default() -> Self {
-        Self { consumed: Alone::default(), produced: Alone::default(), cells: std::array::from_fn(|_| Cell::default()) }
+        Self {
+            consumed: Alone::default(),
+            produced: Alone::default(),
+            cells: std::array::from_fn(|_| Cell::default()),
+        }
     }
 }
 

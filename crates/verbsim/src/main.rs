@@ -1,8 +1,8 @@
 //! The `verbsim` command. Each subcommand is a module with its `Args` and a `main`.
 
-mod fault;
 mod demo;
 mod doctor;
+mod fault;
 mod host;
 mod library;
 mod link;

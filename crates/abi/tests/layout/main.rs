@@ -31,8 +31,8 @@ macro_rules! constants {
     };
 }
 
-mod ucma;
 mod nldev;
+mod ucma;
 mod umad;
 mod verbs;
 

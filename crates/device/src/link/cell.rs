@@ -159,8 +159,11 @@ pub fn decode(words: &Words) -> (Packet, Label) {
 pub fn decode_whole_send(words: &Words) -> Option<(Packet, Label)> {
     let (packet, label) = decode(words);
     let (service, operation, origin) = (Service::Rc, Operation::Send, Origin::default());
-    let whole = Packet { service, operation, first: true, last: true, packets: 1, origin, ..packet };
-    let form = |packet: &Packet| (packet.service, packet.operation, packet.first, packet.last, packet.packets);
+    let whole =
+        Packet { service, operation, first: true, last: true, packets: 1, origin, ..packet };
+    let form = |packet: &Packet| {
+        (packet.service, packet.operation, packet.first, packet.last, packet.packets)
+    };
     (form(&packet) == form(&whole)).then_some((whole, label))
 }
 

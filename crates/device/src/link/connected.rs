@@ -151,14 +151,22 @@ impl Qp {
     pub(crate) fn send_short(&mut self, core: &mut Core) -> bool {
         let connection = &self.binding.connection;
         let Some(hop) = connection.hop else { return false };
-        if connection.epoch != core.epoch() || core.faults.on_packets || core.wire.recorder.is_some() {
+        if connection.epoch != core.epoch()
+            || core.faults.on_packets
+            || core.wire.recorder.is_some()
+        {
             return false;
         }
         let (Core { links, keys, .. }, who) = (&mut *core, self.binding.accessor());
         while self.machine.send_short(
             #[inline(always)]
             |packet, source| {
-                let sent = links.push(hop, packet, #[inline(always)] |to| keys.gather(who, source, packet.length, to));
+                let sent = links.push(
+                    hop,
+                    packet,
+                    #[inline(always)]
+                    |to| keys.gather(who, source, packet.length, to),
+                );
                 if sent.is_ok() {
                     hop.flow.sent_packets.add(1);
                     hop.flow.sent_bytes.add(packet.length.into());

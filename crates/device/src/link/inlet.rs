@@ -71,7 +71,13 @@ impl Inlet {
 
     /// Gives a packet to its queue pair. Gives its count of bulk bytes, unless it must stay.
     #[inline(always)]
-    fn present(&self, qps: &mut Arena<Qp>, core: &mut Core, words: &Words, (mut packet, label): (Packet, Label)) -> Option<usize> {
+    fn present(
+        &self,
+        qps: &mut Arena<Qp>,
+        core: &mut Core,
+        words: &Words,
+        (mut packet, label): (Packet, Label),
+    ) -> Option<usize> {
         let (payload, bulk) = match cell::inline_range(&packet) {
             Some(range) => (Readable::from(&words.as_bytes()[range]), 0),
             None => (self.inbound.bulk(packet.length as usize), packet.length as usize),
@@ -118,20 +124,25 @@ impl Qp {
         if request && packet.psn != self.machine.rq_psn() {
             self.catch_up(core);
         }
-        self.drive(core, payload, #[inline(always)] |machine, adapter| {
-            if !adapter.binding.pkey.admits(packet.pkey) {
-                adapter.count(Counter::BadPkeys);
-                return Delivery::Done;
-            }
-            let delivery = machine.receive(packet, adapter);
-            if machine.owed() == Owed::Now && !adapter.binding.blocked {
-                machine.respond(adapter);
-            }
-            if machine.has_unsent() && !adapter.binding.blocked {
-                machine.transmit(adapter);
-            }
-            delivery
-        })
+        self.drive(
+            core,
+            payload,
+            #[inline(always)]
+            |machine, adapter| {
+                if !adapter.binding.pkey.admits(packet.pkey) {
+                    adapter.count(Counter::BadPkeys);
+                    return Delivery::Done;
+                }
+                let delivery = machine.receive(packet, adapter);
+                if machine.owed() == Owed::Now && !adapter.binding.blocked {
+                    machine.respond(adapter);
+                }
+                if machine.has_unsent() && !adapter.binding.blocked {
+                    machine.transmit(adapter);
+                }
+                delivery
+            },
+        )
     }
 }
 

@@ -258,7 +258,12 @@ impl QueuePair {
         let ready = *kind == QpType::Rc && tuning.lazy_acks && self.state() == QpState::Rts;
         ready
             && self.has_unsent()
-            && self.requester.send_short(&self.context, &mut self.sends, &mut self.responder.answers, link)
+            && self.requester.send_short(
+                &self.context,
+                &mut self.sends,
+                &mut self.responder.answers,
+                link,
+            )
     }
 
     /// How soon [`Self::respond`] should be called.

@@ -1,16 +1,16 @@
 //! Tests that run the command as a user would. They share one binary, which is quick to link.
 
 mod administrator;
+mod applications;
+mod cm;
 mod confinement;
 mod counters;
 mod crash;
 mod debuggers;
 mod demo;
+mod ecosystem;
 mod explanations;
 mod faults;
-mod applications;
-mod cm;
-mod ecosystem;
 mod libc;
 mod management;
 mod raw;

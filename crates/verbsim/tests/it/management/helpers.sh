@@ -18,6 +18,7 @@ lid() { ibnetdiscover --ports | awk -v name="( '$1" 'index($0, name) && !seen++ 
 # start_opensm NODE OPTION...: starts OpenSM, with its pid in $manager and its log in NODE/log.
 start_opensm() {
     mkdir -p "$1"
+    # shellcheck disable=SC2016 # The expression is not the shell's.
     OSM_CACHE_DIR=$1 OSM_TMP_DIR=$1 verbsim run --node "$1" -- bash -c 'echo $$ >"$0/pid"; exec "$@"' \
         "$1" opensm --log_file "$1/log" -d2 --timeout 2000 "${@:2}" >/dev/null &
     await test -s "$1/pid"

@@ -4,7 +4,8 @@ use verbsim_testkit::{LINKS, Outcome, Ready, Sandbox};
 
 fn pair(link: &str, command: &str) -> Outcome {
     let server = format!("{command} -p $PORT");
-    let outcome = Sandbox::new().timeout(180).pair(link, &server, Ready::Tcp, &format!("{server} node0"));
+    let outcome =
+        Sandbox::new().timeout(180).pair(link, &server, Ready::Tcp, &format!("{server} node0"));
     outcome.success();
     outcome
 }
