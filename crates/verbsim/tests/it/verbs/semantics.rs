@@ -113,3 +113,23 @@ fn a_program_that_uses_dlopen() {
         assert_eq!(outcome.totals().bytes, 4096);
     }
 }
+
+#[test]
+fn shared_pages_carry_the_same_transfers() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("verbs/sharing", "").compile("verbs/transfers", "");
+    sandbox.run("--share-pages", "sharing; transfers").success().moved(8 << 20);
+}
+
+#[test]
+fn a_peer_that_stops_or_ends_fails_no_good_request() {
+    passes("patience");
+}
+
+#[test]
+fn counts_of_objects_are_enforced() {
+    let sandbox = Sandbox::new();
+    let outcome =
+        sandbox.compile("verbs/counts", "").run("--link roce --profile soft-roce", "counts");
+    outcome.success().stderr_has("max_ah is 32767");
+}
