@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use verbsim_ipc::adapter::Link;
 use verbsim_wire::Gid;
+use verbsim_wire::ip::{ETHERNET_SIZE, Flow};
 use verbsim_wire::packet::{Extra, GRH_BYTES, Packet};
 
 use crate::GlobalRoute;
@@ -24,26 +25,9 @@ pub fn header(
         + packet.length.next_multiple_of(4) as u16;
     let mut bytes = [0; GRH_BYTES as usize];
     if let (Link::Roce, IpAddr::V4(from), IpAddr::V4(to)) = (link, source.ip(), route.gid.ip()) {
-        let ip = &mut bytes[20..];
-        let [high, low] = (transport + 28).to_be_bytes();
-        ip[..10].copy_from_slice(&[
-            0x45,
-            route.traffic_class,
-            high,
-            low,
-            0,
-            0,
-            0x40,
-            0,
-            route.hop_limit,
-            UDP,
-        ]);
-        ip[12..16].copy_from_slice(&from.octets());
-        ip[16..].copy_from_slice(&to.octets());
-        let sum: u32 = ip.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
-        ip[10..12].copy_from_slice(
-            &(!((sum + (sum >> 16) + (((sum & 0xffff) + (sum >> 16)) >> 16)) as u16)).to_be_bytes(),
-        );
+        let GlobalRoute { traffic_class, hop_limit, .. } = *route;
+        let flow = Flow { source: (from, 0).into(), destination: (to, 0).into(), traffic_class, hop_limit };
+        bytes[20..].copy_from_slice(&flow.udp(0, transport.into())[ETHERNET_SIZE..][..20]);
         return (bytes, Some(2));
     }
     let roce = link == Link::Roce;
