@@ -258,7 +258,8 @@ impl Host for Adapter<'_> {
                 self.count(Counter::Receives);
             }
         }
-        if let Some(cq) = cq {
+        // An XRC target does not keep its last shared queue's completion queue alive.
+        if let Some(cq) = cq.filter(|&cq| self.core.cqs.get(cq).is_ok()) {
             self.core.complete(cq, completion, self.binding.id.slot);
         }
     }

@@ -58,7 +58,7 @@ pub use raw::{
     CounterKind, Counters, Flow, FlowActions, IndirectionTable, MAX_TABLE_SIZE, RawInit, WqState,
 };
 pub use reregister::Reregistration;
-pub use runtime::{Guard, lock, poll_cq};
+pub use runtime::{Guard, lock, main_thread_ends, poll_cq};
 pub use srq::{Srq, SrqAttr, SrqInit};
 pub use window::WindowType;
 pub use xrc::Xrcd;

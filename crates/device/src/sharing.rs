@@ -1,9 +1,10 @@
 //! `--share-pages`: which of this process's pages peers may map, and its mappings of theirs.
 
 use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::pipe::{PipeFlags, pipe_with};
 use verbsim_ipc::hidden::Hidden;
 use verbsim_shm::pages;
 use verbsim_shm::table::{KeyRecord, Table};
@@ -18,6 +19,8 @@ pub(crate) struct SharedPages {
     file: Hidden,
     /// By the key of the region. They may overlap.
     ranges: Vec<(u32, Range<u64>)>,
+    /// During a fork, a pipe that the child closes when it has its own copy.
+    copied: Option<(OwnedFd, OwnedFd)>,
 }
 
 impl SharedPages {
@@ -25,7 +28,7 @@ impl SharedPages {
     pub fn new(table: &Table) -> Option<Self> {
         let file: Hidden = Hidden::new(pages::create().ok()?);
         table.presence.offer_pages(pages::identify(file.as_fd()).ok()?);
-        Some(Self { file, ranges: Vec::new() })
+        Some(Self { file, ranges: Vec::new(), copied: None })
     }
 
     /// Gives the addresses that peers may map.
@@ -65,6 +68,20 @@ impl SharedPages {
                 let _ = pages::unshare(file, &gap).and_then(|()| pages::discard(file, &gap));
             }
             start = start.max(kept.end);
+        }
+    }
+
+    pub fn expect_child(&mut self) {
+        if !self.ranges.is_empty() {
+            self.copied = pipe_with(PipeFlags::CLOEXEC).ok();
+        }
+    }
+
+    /// Keeps the parent from changing or freeing the pages until the child has left them.
+    pub fn await_child(&mut self) {
+        if let Some((reader, writer)) = self.copied.take() {
+            drop(writer);
+            let _ = rustix::io::retry_on_intr(|| rustix::io::read(&reader, &mut [0]));
         }
     }
 

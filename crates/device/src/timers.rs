@@ -25,6 +25,8 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 pub(crate) struct Watch {
     unacknowledged: Option<Psn>,
     roused_peer: bool,
+    /// The peer's mark when the timer started.
+    sent: u32,
 }
 
 impl Qp {
@@ -34,7 +36,7 @@ impl Qp {
         }
         let mark = self.machine.is_waiting().then(|| self.machine.unacknowledged());
         if mark != self.watch.unacknowledged {
-            self.watch = Watch { unacknowledged: mark, roused_peer: false };
+            self.watch = Watch { unacknowledged: mark, roused_peer: false, sent: self.watch.sent };
         } else if let Some((peer, _)) =
             core.links.far_end(&self.binding.connection).filter(|_| mark.is_some())
         {
@@ -42,9 +44,16 @@ impl Qp {
             if !std::mem::replace(&mut self.watch.roused_peer, true) {
                 peer.rouse();
             }
-            if self.machine.deadline().is_some_and(|deadline| deadline <= now) && peer.is_behind() {
+            // The answer may also be waiting on this side, behind a packet that has no receive.
+            let unheard = peer.is_behind(self.watch.sent) || core.agenda.stalled;
+            if unheard && self.machine.deadline().is_some_and(|deadline| deadline <= now) {
                 self.machine.be_patient();
             }
+        }
+        if (self.machine.deadline().is_none() || self.binding.blocked)
+            && let Some((peer, _)) = core.links.far_end(&self.binding.connection)
+        {
+            self.watch.sent = peer.mark();
         }
         self.drive(core, Readable::default(), |machine, adapter| machine.tick(now, adapter));
         self.serve(core, Owed::Now);

@@ -18,6 +18,7 @@ mod netlink;
 mod network;
 mod next;
 mod srp;
+mod threads;
 mod trampoline;
 mod ucma;
 mod umad;

@@ -61,7 +61,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub profile: Option<Profile>,
 
-    /// Let peers map registered memory: faster, with hazards that the manual lists
+    /// Let peers map registered memory: faster, with the hazards in docs/data-path.md
     #[arg(long)]
     pub share_pages: bool,
 

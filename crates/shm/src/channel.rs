@@ -119,8 +119,9 @@ impl Outbound {
         self.lane().cells.consumed().cells
     }
 
-    pub fn is_drained(&self) -> bool {
-        self.taken() == self.producer.next.cells
+    /// The count of cells that have been pushed. It wraps.
+    pub fn pushed(&self) -> u32 {
+        self.producer.next.cells
     }
 
     /// Announces a direct copy. The peer's tables must be read after this.

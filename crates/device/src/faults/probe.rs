@@ -59,7 +59,7 @@ impl Engine {
                     *stall = fresh();
                 }
                 let far = core.links.far_end(&qp.binding.connection);
-                if far.is_some_and(|(peer, _)| peer.is_behind()) {
+                if far.is_some_and(|(peer, _)| peer.is_behind(peer.mark())) {
                     stall.since = now;
                 } else if stall.tries < TRIES
                     && now >= stall.since + FIRST_WAIT * (1 << stall.tries)

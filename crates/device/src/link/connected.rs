@@ -91,7 +91,10 @@ impl Core {
             found.as_ref().map_or((0, 0), |(hop, process)| (process.0, hop.label.slot()));
         binding.record.remote_process.store(process, Relaxed);
         binding.record.remote_slot.store(slot, Relaxed);
-        connection.hop = found.as_ref().ok().map(|(hop, _)| *hop);
+        // A dead peer's table still shows what it executed, until the notice of its end comes.
+        let gone = matches!(found, Err(NoRoute::PeerGone { .. }));
+        let dead = |hop: &Hop| gone && self.links.peers[hop.peer].table.presence.thread().is_none();
+        connection.hop = found.as_ref().ok().map(|(hop, _)| *hop).or(connection.hop.filter(dead));
         connection.no_route = found.err().filter(|_| connection.udp.is_none());
     }
 

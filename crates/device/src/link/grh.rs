@@ -26,7 +26,12 @@ pub fn header(
     let mut bytes = [0; GRH_BYTES as usize];
     if let (Link::Roce, IpAddr::V4(from), IpAddr::V4(to)) = (link, source.ip(), route.gid.ip()) {
         let GlobalRoute { traffic_class, hop_limit, .. } = *route;
-        let flow = Flow { source: (from, 0).into(), destination: (to, 0).into(), traffic_class, hop_limit };
+        let flow = Flow {
+            source: (from, 0).into(),
+            destination: (to, 0).into(),
+            traffic_class,
+            hop_limit,
+        };
         bytes[20..].copy_from_slice(&flow.udp(0, transport.into())[ETHERNET_SIZE..][..20]);
         return (bytes, Some(2));
     }

@@ -48,6 +48,7 @@ impl Inlet {
             };
             let Some(bulk) = bulk else {
                 core.agenda.stalled = true;
+                core.helper.keep_awake();
                 break;
             };
             self.pop(bulk);

@@ -54,9 +54,14 @@ impl Peer {
         signal(&self.doorbell);
     }
 
-    /// Whether it has yet to look at some of what it was sent.
-    pub fn is_behind(&self) -> bool {
-        !self.outbound.is_drained()
+    /// A mark of how much it has been sent.
+    pub fn mark(&self) -> u32 {
+        self.outbound.pushed()
+    }
+
+    /// Whether it has yet to look at some of what it was sent before `mark`.
+    pub fn is_behind(&self, mark: u32) -> bool {
+        mark.wrapping_sub(self.outbound.taken()).cast_signed() > 0
     }
 
     /// For a lane that has just been found full.

@@ -220,14 +220,16 @@ impl Engine {
         if qp.openings == 0 { self.discard_qp(id) } else { Ok(()) }
     }
 
+    /// A stand-in for an XRC target may be dismissed before or during this.
     pub(crate) fn discard_qp(&mut self, id: Id<Qp>) -> Result<()> {
-        for (gid, lid) in self.qps[id].groups.clone() {
+        let Ok(qp) = self.qps.get(id) else { return Ok(()) };
+        for (gid, lid) in qp.groups.clone() {
             self.detach_multicast(id, gid, lid)?;
         }
         // A target that other processes have opened lives on as it is.
         self.qps[id].binding.is_copy = true;
         self.modify_qp(id, &QpAttr::default(), AttrMask::STATE)?;
-        let Qp { binding, init, .. } = self.qps.remove(id)?;
+        let Ok(Qp { binding, init, .. }) = self.qps.remove(id) else { return Ok(()) };
         let core = &mut self.core;
         binding.record.qpn.store(0, Release);
         core.withdraw(binding.context, Subject::Qp(binding.cookie));

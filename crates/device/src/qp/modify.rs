@@ -109,6 +109,12 @@ impl Engine {
             qp.take_advice(&mut self.core);
             qp.serve(&mut self.core, Owed::Later);
             self.release_held_of(id);
+            let failed = self.qps[id].machine.state() != from;
+            if failed && !matches!(to, QpState::Reset | QpState::Error) {
+                // To the program, that failure came just after the modification.
+                self.finish();
+                return Ok(());
+            }
         }
         let (qp, core) = (&mut self.qps[id], &mut self.core);
         qp.drive(core, Readable::default(), |machine, adapter| {
@@ -126,10 +132,13 @@ impl Engine {
             // A peer that is stopped in a copy is not waited for: deregistration guards the memory.
             self.await_copies(|_, slot| slot == id.slot);
         }
-        if self.core.is_watched() {
-            self.watch_modify(id, from, mask);
+        // The wait takes notices, one of which may have dismissed a stand-in for an XRC target.
+        if self.qps.get(id).is_ok() {
+            if self.core.is_watched() {
+                self.watch_modify(id, from, mask);
+            }
+            self.share_target(id);
         }
-        self.share_target(id);
         self.finish();
         Ok(())
     }

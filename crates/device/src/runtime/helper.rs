@@ -4,19 +4,19 @@
 //! then, without the lock, that the polling goes on. Otherwise it sleeps until it is rung or a timer
 //! ends.
 
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::event::{EventfdFlags, eventfd};
 use verbsim_ipc::hidden::Hidden;
 use verbsim_shm::table::Table;
 
-use super::state;
+use super::{MAIN_THREAD_ENDED, state};
 use crate::events::signal;
 use crate::progress::List;
 use crate::{Engine, Error, Result};
@@ -27,6 +27,8 @@ const NAP: Duration = Duration::from_millis(2);
 const LINGER: Duration = Duration::from_micros(50);
 /// A program that has polled this often since it armed a completion queue is not about to sleep.
 const STILL_POLLING: u32 = 256;
+/// How often it looks for the program's other threads once the main one has ended.
+const LAST_THREAD_CHECK: Duration = Duration::from_millis(100);
 
 const DOORBELL: u64 = 0;
 const NOTICES: u64 = 1;
@@ -73,14 +75,15 @@ impl Helper {
         epoll::add(&epoll, notices, EventData::new_u64(NOTICES), EventFlags::IN)
             .map_err(&failed)?;
         let shared = Arc::new(Shared { epoll, doorbell, chores: AtomicBool::new(false) });
-        let (own, (announced, started)) = (Arc::clone(&shared), mpsc::sync_channel(0));
-        verbsim_shm::process::spawn_quiet("verbsim", move || {
+        let started = Arc::new(Barrier::new(2));
+        let (own, announced) = (Arc::clone(&shared), Arc::clone(&started));
+        verbsim_shm::process::spawn_quiet(c"verbsim", move || {
             table.presence.announce();
-            let _ = announced.send(());
+            announced.wait();
             run(&own);
         })
         .map_err(Error::system("cannot start the helper thread"))?;
-        let _ = started.recv();
+        started.wait();
         table.bell.0.arm();
         Ok(Self { shared, parked: true, wanted: false })
     }
@@ -123,21 +126,25 @@ impl Helper {
     }
 }
 
-/// Ends only if its engine failed to start.
+/// Ends if its engine failed to start, or if it is the last thread, which ends the process.
 fn run(shared: &Arc<Shared>) {
     let (mut next, mut worked) = (Next::Sleep(Some(Duration::ZERO)), None);
     loop {
-        let timeout = match next {
+        let mut timeout = match next {
             Next::Again => Some(Duration::ZERO),
             Next::StandBy => Some(NAP),
             Next::Sleep(timeout) => timeout,
         };
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let mut space = [MaybeUninit::uninit(); 16];
-        let events = epoll::wait(&shared.epoll, &mut space, timeout.as_ref())
-            .map_or(&[][..], |(got, _)| &*got);
-        if events.is_empty() && matches!(next, Next::StandBy) && !shared.chores.swap(true, Relaxed)
-        {
+        if MAIN_THREAD_ENDED.load(Relaxed) {
+            if verbsim_shm::process::thread_count() == Some(2) {
+                return;
+            }
+            timeout = Some(timeout.map_or(LAST_THREAD_CHECK, |wait| wait.min(LAST_THREAD_CHECK)));
+        }
+        let events = verbsim_shm::socket::ready(shared.epoll.as_fd(), timeout);
+        let (fired, timed_out) =
+            (|source| events.clone().any(|it| it == source), events.clone().count() == 0);
+        if timed_out && matches!(next, Next::StandBy) && !shared.chores.swap(true, Relaxed) {
             continue;
         }
         let mut state = state();
@@ -147,10 +154,10 @@ fn run(shared: &Arc<Shared>) {
             return;
         };
         engine.core.helper.parked = false;
-        if events.iter().any(|event| event.data.u64() == NOTICES) {
+        if fired(NOTICES) {
             engine.take_notices();
         }
-        if events.iter().any(|event| event.data.u64() == SOCKETS) {
+        if fired(SOCKETS) {
             engine.core.wire.woke_helper();
         }
         next = engine.help(&mut worked);

@@ -5,7 +5,7 @@ mod helper;
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use helper::Helper;
@@ -13,6 +13,7 @@ pub(crate) use helper::Helper;
 use verbsim_shm::lock::{Mutex, MutexGuard};
 
 use crate::context::Heritage;
+use crate::sharing::SharedPages;
 use crate::{Completion, Cq, Engine, Id, Result};
 
 /// How many polls in a row may find nothing before the thread gives way: while it has its
@@ -27,7 +28,14 @@ struct State {
     heritage: Option<Heritage>,
 }
 
+impl State {
+    fn shared_pages(&mut self) -> Option<&mut SharedPages> {
+        self.engine.as_mut()?.core.keys.shared.as_mut()
+    }
+}
+
 static STATE: Mutex<State> = Mutex::new(State { engine: None, heritage: None });
+static MAIN_THREAD_ENDED: AtomicBool = AtomicBool::new(false);
 static SPIN: AtomicU32 = AtomicU32::new(SPIN_ALONE);
 
 thread_local! {
@@ -88,16 +96,35 @@ fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
     Ok(Guard(state))
 }
 
+/// The main thread is ending without `exit`, so the process ends with the program's last thread.
+pub fn main_thread_ends() {
+    MAIN_THREAD_ENDED.store(true, Relaxed);
+    if let Some(engine) = &mut state().engine {
+        engine.core.helper.rouse();
+    }
+}
+
 extern "C" fn before_fork() {
-    let _ = HELD_FOR_FORK.try_with(|held| held.replace(Some(state())));
+    let _ = HELD_FOR_FORK.try_with(|held| {
+        let mut state = state();
+        if let Some(pages) = state.shared_pages() {
+            pages.expect_child();
+        }
+        held.replace(Some(state))
+    });
 }
 
 extern "C" fn in_parent() {
-    let _ = HELD_FOR_FORK.try_with(RefCell::take);
+    if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take)
+        && let Some(pages) = state.shared_pages()
+    {
+        pages.await_child();
+    }
 }
 
 /// The child must not touch the parent's rings, nor keep its connections open.
 extern "C" fn in_child() {
+    MAIN_THREAD_ENDED.store(false, Relaxed);
     if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take)
         && let Some(mut engine) = state.engine.take()
     {

@@ -6,11 +6,10 @@ mod outbox;
 mod stream;
 mod udp;
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use verbsim_ipc::adapter::Link;
 use verbsim_ipc::hidden::Hidden;
@@ -121,10 +120,7 @@ impl Engine {
         let Some(epoll) = wire.epoll.as_ref().filter(|_| !wire.streams.is_empty()) else {
             return 0;
         };
-        let mut space = [MaybeUninit::uninit(); 32];
-        let events = epoll::wait(epoll, &mut space, Some(&Timespec::default()));
-        let ready =
-            events.map_or(&[][..], |(got, _)| &*got).iter().map(|it| StreamId(it.data.u64()));
+        let ready = verbsim_shm::socket::ready(epoll.as_fd(), Some(Duration::ZERO)).map(StreamId);
         std::mem::take(&mut wire.stalled)
             .into_iter()
             .chain(ready)

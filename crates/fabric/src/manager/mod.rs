@@ -72,7 +72,7 @@ impl Fabric {
 
     /// What the administrator should report to its subscribers: the traps that the manager
     /// received, and ports that came into service or left it.
-    pub fn next_notice(&mut self) -> Option<Notice> {
+    pub(crate) fn next_notice(&mut self) -> Option<Notice> {
         self.manager.as_mut()?.notices.pop_front()
     }
 

@@ -254,6 +254,18 @@ fn subscribers_hear_of_their_traps_until_they_unsubscribe() {
     assert_eq!(client.reports.len(), 2);
 }
 
+#[test]
+fn a_host_that_leaves_or_returns_is_reported() {
+    let mut client = Client::new();
+    client.subscribe(u16::MAX, 1).unwrap();
+    for (plugged, number) in [(false, trap::GID_OUT_OF_SERVICE), (true, trap::GID_IN_SERVICE)] {
+        client.fabric.set_cable(host(1), plugged);
+        client.settle();
+        let traps: Vec<_> = client.reports.drain(..).map(|notice| notice.trap).collect();
+        assert_eq!(traps, [trap::LINK_STATE, number]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),

@@ -6,7 +6,6 @@ use verbsim_fabric::{Cause, Heading, Options};
 use verbsim_ipc::adapter::PortState;
 use verbsim_ipc::route::NoRoute;
 use verbsim_wire::mad::smp::attribute::*;
-use verbsim_wire::mad::smp::trap;
 use verbsim_wire::{Lid, Pkey};
 
 use crate::rig::*;
@@ -54,14 +53,12 @@ fn any_one_cable_between_switches_is_routed_round() {
 }
 
 #[test]
-fn a_host_that_leaves_and_returns_is_reported_and_keeps_its_lid() {
+fn a_host_that_leaves_and_returns_keeps_its_lid() {
     let mut rig = Rig::new();
-    for (plugged, number) in [(false, trap::GID_OUT_OF_SERVICE), (true, trap::GID_IN_SERVICE)] {
+    for plugged in [false, true] {
         rig.fabric.set_cable(port(1, 1), plugged);
         rig.wait(TIMEOUT);
-        let notices: Vec<_> =
-            std::iter::from_fn(|| rig.fabric.next_notice()).map(|it| it.trap).collect();
-        assert_eq!(notices, [trap::LINK_STATE, number]);
+        assert_eq!(rig.fabric.is_in_service(port(1, 1)), plugged);
         assert_eq!(rig.fabric.resolve(rig.home, Heading::to(Lid(2))).is_ok(), plugged);
     }
 }

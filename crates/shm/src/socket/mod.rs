@@ -4,6 +4,7 @@
 //! cancelled, and are what the preload library hooks.
 
 mod batch;
+mod ready;
 mod tap;
 mod tcp;
 
@@ -12,6 +13,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 pub use batch::{BATCH, Incoming, Outgoing, receive_batch, send_batch};
 use libc::{c_int, c_long};
+pub use ready::ready;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 pub use tap::open_tap;
 pub use tcp::{TcpInfo, tcp_info};

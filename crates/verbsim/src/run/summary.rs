@@ -16,7 +16,7 @@ pub fn print(totals: Totals) {
 
 fn traffic(totals: Totals) -> String {
     if totals == Totals::default() {
-        return "RDMA traffic: none; no process opened a device".into();
+        return "RDMA traffic: none; no process opened a verbs device".into();
     }
     let mut line = format!(
         "RDMA traffic: {}, {}{}, {}",

@@ -133,3 +133,11 @@ fn counts_of_objects_are_enforced() {
         sandbox.compile("verbs/counts", "").run("--link roce --profile soft-roce", "counts");
     outcome.success().stderr_has("max_ah is 32767");
 }
+
+#[test]
+fn the_helper_thread_holds_up_neither_a_constructor_nor_the_last_thread() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("verbs/early", "-shared -fPIC").shell("mv bin/early early.so").success();
+    let outcome = sandbox.compile("verbs/early", "-DHOST").run("", "early");
+    outcome.success().stdout_has("opened\noutlived");
+}

@@ -87,6 +87,7 @@ CASE(a_forked_child_has_its_own_copy)
 		memset(buffer, 0, SIZE);
 		_exit(!inherited);
 	}
+	OK(ibv_dereg_mr(mr));
 	wait(&status);
 	CHECK(status == 0 && filled(buffer, SIZE, 5));
 }
