@@ -189,6 +189,12 @@ impl Inbound {
         }
     }
 
+    /// Fetches the cell after the awaited one, so that finding it empty will not delay a reply.
+    #[inline]
+    pub fn prepare_for_one(&self) {
+        guard::prefetch(self.lane().cells.ahead(self.next, 1));
+    }
+
     /// Gives the popped cells back. True if the sender has been waiting for that.
     #[inline]
     pub fn release(&self) -> bool {

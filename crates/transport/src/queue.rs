@@ -26,13 +26,18 @@ impl<T: Copy + Default> Slots<T> {
         self.items.get(start..start + length).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_mut(&mut self, position: u32, length: usize) -> &mut [T] {
         let start = (position as usize & self.mask) * self.stride;
         if self.items.len() < start + length {
-            self.items.resize(start + length, T::default());
+            self.grow(start + length);
         }
         &mut self.items[start..start + length]
+    }
+
+    #[cold]
+    fn grow(&mut self, length: usize) {
+        self.items.resize(length, T::default());
     }
 
     #[inline(always)]
@@ -242,7 +247,7 @@ impl ReceiveQueue {
     }
 
     /// The caller has checked the room and the size of the list.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: u64, list: &[Sge]) {
         self.entries.set(self.end, &[(id, list.len() as u32)]);
         self.lists.set(self.end, list);

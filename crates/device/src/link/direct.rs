@@ -24,6 +24,8 @@ use crate::{Access, Engine, Memory, Opcode, Rung};
 
 /// A batch stops growing at this many bytes.
 const BATCH_BYTES: u64 = 1 << 20;
+const MANY: usize = 16;
+const SMALL: u64 = 256;
 /// The kernel copies less than 2 GiB in one call.
 const MAX_LENGTH: u64 = 1 << 30;
 /// No copy that is running takes this long.
@@ -92,6 +94,12 @@ impl Run<'_> {
             }
         };
         self.requests().take_while(copy).count() as u32
+    }
+
+    /// The kernel pins a page for each piece, so waking the peer's helper is quicker for these.
+    fn is_many_and_small(&self) -> bool {
+        let small = self.requests().take(MANY).take_while(|&(_, length, _)| length <= SMALL);
+        !self.reads() && small.count() == MANY
     }
 
     /// Copies with one system call. Counts the requests done.
@@ -188,7 +196,7 @@ impl Adapter<'_> {
         let mut count = 0;
         if mutual && remote.reaches(table) && binding.finds_open(far, psn, needed) {
             count = pages.of(table, key).map_or(0, |(pages, start)| run.copy_mapped(pages, start));
-            if count == 0 {
+            if count == 0 && !run.is_many_and_small() {
                 count = run.copy_by_call(*remote, mem.as_ref().map(AsFd::as_fd));
             }
         }

@@ -101,7 +101,10 @@ impl Inlet {
     fn pop(&mut self, bulk: usize) {
         self.inbound.pop(bulk);
         self.pace.took_one();
-        self.inbound.look_ahead(bulk, self.pace.backlog);
+        match self.pace.is_streaming() {
+            true => self.inbound.look_ahead(bulk, self.pace.backlog),
+            false => self.inbound.prepare_for_one(),
+        }
     }
 
     #[inline]
@@ -160,14 +163,19 @@ impl Engine {
     pub(crate) fn take_packets(&mut self) -> u32 {
         self.adopt_inlets();
         self.core.agenda.stalled = false;
-        let mut taken = 0;
+        let (mut taken, mut streaming) = (0, false);
         for inlet in &mut self.inlets {
             let core = &mut self.core;
             let replied = &mut core.links.peers[inlet.peer].replied;
             let most = inlet.pace.allowance(&inlet.inbound, replied, core.agenda.idle_polls);
             if most > 0 {
                 taken += inlet.take(&mut self.qps, core, most.min(BUDGET));
+                streaming |= inlet.pace.is_streaming();
             }
+        }
+        if streaming {
+            // No request is coming for an acknowledgement to ride on.
+            self.serve_urgent();
         }
         taken
     }

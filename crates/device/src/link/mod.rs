@@ -30,7 +30,7 @@ const COPY_VARIABLE: &str = "VERBSIM_COPY";
 pub(crate) fn tuning(limits: &Limits) -> Tuning {
     // A segment is small enough for the two sides to copy at once, and the ring bounds the window.
     Tuning {
-        segment: 32 << 10,
+        segment: 64 << 10,
         window: Psn::WINDOW,
         lazy_acks: true,
         max_message: limits.max_message,

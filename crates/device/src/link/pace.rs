@@ -11,7 +11,7 @@ use verbsim_shm::channel::Inbound;
 const STREAM: u32 = 16;
 const MAX_IDLE_POLLS: u32 = 48;
 /// The least time between batches.
-const PERIOD: Duration = Duration::from_micros(3);
+const PERIOD: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub struct Pace {
@@ -25,7 +25,7 @@ impl Pace {
     /// How many packets to take at most. `replied` says that the peer has been sent a request.
     #[inline]
     pub fn allowance(&mut self, inbound: &Inbound, replied: &mut bool, idle_polls: u32) -> u32 {
-        if self.streak >= STREAM && self.backlog == 0 && !*replied {
+        if self.is_streaming() && self.backlog == 0 && !*replied {
             self.next_batch(inbound);
         }
         if self.backlog > 0 {
@@ -50,6 +50,11 @@ impl Pace {
         if self.backlog == 0 {
             self.streak = 0;
         }
+    }
+
+    #[inline]
+    pub fn is_streaming(&self) -> bool {
+        self.streak >= STREAM
     }
 
     #[inline]
