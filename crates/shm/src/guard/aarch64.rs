@@ -2,6 +2,15 @@
 
 use std::arch::{asm, global_asm};
 
+/// # Safety
+///
+/// The target may be written.
+#[inline(always)]
+pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { super::verbsim_guarded_copy(to, from, length) }
+}
+
 pub fn program_counter(context: &mut libc::ucontext_t) -> &mut u64 {
     &mut context.uc_mcontext.pc
 }

@@ -11,12 +11,11 @@ use std::{mem, ptr};
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod machine;
 
-pub use machine::{prefetch, prefetch_to_write};
+pub use machine::{copy, prefetch, prefetch_to_write};
 
 unsafe extern "C" {
     /// Stores the last byte last, and once. Also the start of the range.
-    #[link_name = "verbsim_guarded_copy"]
-    pub fn copy(to: *mut u8, from: *const u8, length: usize) -> bool;
+    fn verbsim_guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool;
     /// Copies whole cache lines, at least one, to an aligned address and past the caches.
     #[link_name = "verbsim_guarded_stream"]
     pub fn stream(to: *mut u8, from: *const u8, length: usize) -> bool;
@@ -55,7 +54,8 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
     // SAFETY: the kernel passes a valid `siginfo_t` and `ucontext_t`.
     let (counter, fault) =
         unsafe { (machine::program_counter(&mut *context.cast()), (*info).si_code > 0) };
-    let (start, end) = (copy as *const () as usize, verbsim_guarded_fault as *const () as usize);
+    let (start, end) =
+        (verbsim_guarded_copy as *const () as usize, verbsim_guarded_fault as *const () as usize);
     if fault && (start..end).contains(&(*counter as usize)) {
         *counter = end as _;
         return;

@@ -6,6 +6,27 @@ pub fn program_counter(context: &mut libc::ucontext_t) -> &mut i64 {
     &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
 }
 
+/// Calls the copy routine directly: a call through the global offset table is an indirect branch,
+/// which costs more than a short copy where speculation is restricted.
+///
+/// # Safety
+///
+/// The target may be written.
+#[inline(always)]
+pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) -> bool {
+    let done: u32;
+    // SAFETY: the routine takes these arguments, and changes only these registers and the target.
+    unsafe {
+        asm!(
+            "call {}", sym super::verbsim_guarded_copy,
+            inout("rdi") to => _, inout("rsi") from => _, inout("rdx") length => _,
+            out("eax") done, out("rcx") _, out("r8") _, out("r9") _,
+            out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+        );
+    }
+    done != 0
+}
+
 #[inline(always)]
 pub fn prefetch(address: usize) {
     // SAFETY: a prefetch changes nothing and never faults.
