@@ -93,7 +93,7 @@ impl Session {
             Action::Read { offset, length } if self.can_read_in_place(offset, length) => {
                 let segments = self.segments(&data_in, length)?;
                 let image = self.mapped.as_ref().ok_or(Error::Sense(Sense::READ_ERROR))?;
-                transfer(&mut self.queue, Opcode::Write, (image, offset), &segments)?;
+                post(&mut self.queue, Opcode::Write, (image, offset), &segments)?;
                 (0, length)
             }
             Action::Read { offset, length } => {
@@ -144,25 +144,26 @@ impl Session {
     }
 
     fn transfer(&mut self, opcode: Opcode, segments: &[Segment]) -> Result<(), Error> {
-        transfer(&mut self.queue, opcode, (&self.staging, 0), segments)
+        // Behind a response that has not arrived yet, the data would be copied twice.
+        self.queue.drain_to(0)?;
+        post(&mut self.queue, opcode, (&self.staging, 0), segments)?;
+        self.queue.drain_to(0)
     }
 }
 
-/// Moves data between a place in a region and the initiator, and waits for it.
-fn transfer(
+/// Starts to move data between a place in a region and the initiator.
+fn post(
     queue: &mut Queue,
     opcode: Opcode,
     (region, mut offset): (&Region, u64),
     segments: &[Segment],
 ) -> Result<(), Error> {
-    // Behind a response that has not arrived yet, the data would take the slow way.
-    queue.drain_to(0)?;
     for segment in segments {
         let remote = Detail::Remote { address: segment.address, rkey: segment.rkey() };
         queue.post(opcode, region.sge(offset, segment.length), remote)?;
         offset += u64::from(segment.length);
     }
-    queue.drain_to(0)
+    Ok(())
 }
 
 fn write_error(error: io::Error) -> Error {
