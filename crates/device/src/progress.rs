@@ -97,7 +97,7 @@ impl Engine {
     /// One round of sending and receiving. Gives the number of packets taken.
     ///
     /// The acknowledgements of this round wait for the next, and so can ride on the program's reply.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn progress(&mut self) -> u32 {
         self.serve_urgent();
         self.take_packets()
@@ -151,7 +151,7 @@ impl Engine {
     }
 
     /// The program looks for a completion and has none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&mut self) {
         let taken = self.progress() + self.take_from_sockets();
         let agenda = &mut self.core.agenda;

@@ -15,7 +15,7 @@ use crate::progress::List;
 use crate::{Engine, Qp};
 
 /// The least time between ticks, and what each waiting queue pair adds to it.
-const TICK: Duration = Duration::from_micros(20);
+const TICK: Duration = Duration::from_micros(50);
 const TICK_PER_QP: Duration = Duration::from_nanos(500);
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);

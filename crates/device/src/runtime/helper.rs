@@ -21,8 +21,10 @@ use crate::events::signal;
 use crate::progress::List;
 use crate::{Engine, Error, Result};
 
-/// The longest that anything waits for the helper to notice it.
+/// How long work waits for the helper to notice it.
 const NAP: Duration = Duration::from_millis(2);
+/// Each check interrupts the program, so they grow rarer while it goes on polling.
+const LONGEST_NAP: Duration = Duration::from_millis(16);
 /// After serving a program that makes no calls, the helper looks for more for this long.
 const LINGER: Duration = Duration::from_micros(50);
 /// A program that has polled this often since it armed a completion queue is not about to sleep.
@@ -129,10 +131,11 @@ impl Helper {
 /// Ends if its engine failed to start, or if it is the last thread, which ends the process.
 fn run(shared: &Arc<Shared>) {
     let (mut next, mut worked) = (Next::Sleep(Some(Duration::ZERO)), None);
+    let mut naps = 0;
     loop {
         let mut timeout = match next {
             Next::Again => Some(Duration::ZERO),
-            Next::StandBy => Some(NAP),
+            Next::StandBy => Some((NAP * naps / 4).clamp(NAP, LONGEST_NAP)),
             Next::Sleep(timeout) => timeout,
         };
         if MAIN_THREAD_ENDED.load(Relaxed) {
@@ -145,6 +148,7 @@ fn run(shared: &Arc<Shared>) {
         let (fired, timed_out) =
             (|source| events.clone().any(|it| it == source), events.clone().count() == 0);
         if timed_out && matches!(next, Next::StandBy) && !shared.chores.swap(true, Relaxed) {
+            naps = (naps + 1).min(64);
             continue;
         }
         let mut state = state();
@@ -161,6 +165,9 @@ fn run(shared: &Arc<Shared>) {
             engine.core.wire.woke_helper();
         }
         next = engine.help(&mut worked);
+        if !matches!(next, Next::StandBy) {
+            naps = 0;
+        }
         engine.core.heed_sockets(matches!(next, Next::StandBy));
         drop(state);
         if let Next::Again = next {

@@ -241,7 +241,7 @@ impl Requester {
 
     /// Takes word that every packet before `psn` arrived, and completes what that ends. It stops at
     /// a READ or an atomic, which only its response ends. True if it got as far as `psn`.
-    #[inline]
+    #[inline(always)]
     pub fn advise(
         &mut self,
         qp: &Context,
