@@ -33,17 +33,20 @@ impl Keys {
         length: u32,
         mut to: Writable,
     ) -> Result<(), MemoryError> {
-        let mut put = |from: Readable| to.put(from).map_err(|_| unmapped(from));
+        #[inline(always)]
+        fn put(to: &mut Writable, from: Readable) -> Result<(), MemoryError> {
+            to.put(from).map_err(|_| unmapped(from))
+        }
         match source {
             _ if length == 0 => Ok(()),
-            Source::Bytes(bytes) => put(bytes.into()),
+            Source::Bytes(bytes) => put(&mut to, bytes.into()),
             Source::Local { list, offset } => {
-                self.walk(who, list, (offset, length as usize), Access::empty(), |p| {
-                    put(p.readable())
+                self.walk(who, list, (offset, length as usize), Access::empty(), #[inline(always)] |piece| {
+                    put(&mut to, piece.readable())
                 })
             }
             Source::Remote { rkey, address } => {
-                put(self.open(who, rkey.0, address, length.into(), Access::REMOTE_READ)?.readable())
+                put(&mut to, self.open(who, rkey.0, address, length.into(), Access::REMOTE_READ)?.readable())
             }
         }
     }
@@ -234,8 +237,10 @@ impl Host for Adapter<'_> {
 
     #[inline(always)]
     fn succeeded(&mut self, entry: &SendEntry) {
+        if entry.request.opcode.is_local() {
+            return;
+        }
         self.count(match entry.request.opcode {
-            Opcode::LocalInvalidate | Opcode::BindWindow => return,
             Opcode::Write | Opcode::WriteImmediate | Opcode::AtomicWrite => Counter::Writes,
             Opcode::Read => Counter::Reads,
             Opcode::CompareSwap | Opcode::FetchAdd => Counter::Atomics,
@@ -258,8 +263,7 @@ impl Host for Adapter<'_> {
                 self.count(Counter::Receives);
             }
         }
-        // An XRC target does not keep its last shared queue's completion queue alive.
-        if let Some(cq) = cq.filter(|&cq| self.core.cqs.get(cq).is_ok()) {
+        if let Some(cq) = cq {
             self.core.complete(cq, completion, self.binding.id.slot);
         }
     }

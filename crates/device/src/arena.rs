@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -17,19 +18,24 @@ pub trait Object {
 
 pub struct Id<T> {
     pub(crate) slot: u32,
-    serial: u32,
+    serial: NonZeroU32,
     kind: PhantomData<fn() -> T>,
 }
 
 impl<T> Id<T> {
     #[inline]
     pub fn to_bits(self) -> u64 {
-        u64::from(self.serial) << 32 | u64::from(self.slot)
+        u64::from(self.serial.get()) << 32 | u64::from(self.slot)
     }
 
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
-        Self { slot: bits as u32, serial: (bits >> 32) as u32, kind: PhantomData }
+        Self::new(bits as u32, (bits >> 32) as u32)
+    }
+
+    #[inline]
+    fn new(slot: u32, serial: u32) -> Self {
+        Self { slot, serial: NonZeroU32::new(serial).unwrap_or(NonZeroU32::MAX), kind: PhantomData }
     }
 }
 
@@ -44,7 +50,7 @@ impl<T> Copy for Id<T> {}
 impl<T> PartialEq for Id<T> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.to_bits() == other.to_bits()
+        self.serial == other.serial && self.slot == other.slot
     }
 }
 
@@ -73,7 +79,7 @@ impl<T: Object> Arena<T> {
     /// The name for the next [`Self::insert`].
     pub fn vacancy(&self) -> Id<T> {
         let slot = self.free.front().copied().unwrap_or(self.slots.len() as u32);
-        Id { slot, serial: SERIAL.fetch_add(1, Ordering::Relaxed), kind: PhantomData }
+        Id::new(slot, SERIAL.fetch_add(1, Ordering::Relaxed))
     }
 
     pub fn insert(&mut self, id: Id<T>, object: T) -> Id<T> {
@@ -98,9 +104,18 @@ impl<T: Object> Arena<T> {
 
     #[inline]
     pub fn get_mut(&mut self, id: Id<T>) -> Result<&mut T> {
+        match self.find(id) {
+            Some(object) => Ok(object),
+            None => Err(Error::Stale(T::NAME)),
+        }
+    }
+
+    /// [`Self::get_mut`], for a caller that has no use for the error.
+    #[inline(always)]
+    pub fn find(&mut self, id: Id<T>) -> Option<&mut T> {
         match self.slots.get_mut(id.slot as usize) {
-            Some(Some((held, object))) if held.serial == id.serial => Ok(object),
-            _ => Err(Error::Stale(T::NAME)),
+            Some(Some((held, object))) if held.serial == id.serial => Some(object),
+            _ => None,
         }
     }
 

@@ -1,6 +1,5 @@
 //! Completion queues and completion channels.
 
-use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
@@ -12,6 +11,7 @@ use crate::arena::Object;
 use crate::engine::Core;
 use crate::error::{at_most, require, unused};
 use crate::events::EventQueue;
+use crate::fifo::Fifo;
 use crate::moderation::Moderation;
 use crate::{Completion, Context, Engine, Error, EventKind, Id, Result, Status, Subject};
 
@@ -51,7 +51,7 @@ pub struct Cq {
     /// `entries` is the real size.
     init: CqInit,
     /// Each with the slot of its queue pair.
-    completions: VecDeque<(Completion, u32)>,
+    completions: Fifo<(Completion, u32)>,
     armed: Armed,
     pub(crate) moderation: Moderation,
     pub(crate) overrun: bool,
@@ -62,6 +62,7 @@ impl Object for Cq {
 }
 
 impl Cq {
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.completions.is_empty()
     }
@@ -82,10 +83,9 @@ impl Cq {
     }
 }
 
-fn reserve(completions: &mut VecDeque<(Completion, u32)>, entries: u32) -> Result<()> {
-    let more = (entries as usize).saturating_sub(completions.len());
+fn reserve(completions: &mut Fifo<(Completion, u32)>, entries: u32) -> Result<()> {
     let failed = Error::system("cannot allocate the completion queue");
-    completions.try_reserve_exact(more).map_err(|_| failed(Errno::NOMEM))
+    completions.reserve(entries as usize).map_err(|_| failed(Errno::NOMEM))
 }
 
 impl Core {
@@ -97,20 +97,34 @@ impl Core {
         Ok(((entries + 1).next_power_of_two() - 1).min(limit))
     }
 
+    /// An XRC target does not keep its last shared queue's completion queue alive, so `id` may be
+    /// stale.
     #[inline(always)]
-    pub fn complete(&mut self, id: Id<Cq>, mut completion: Completion, slot: u32) {
+    pub fn complete(&mut self, id: Id<Cq>, completion: Completion, slot: u32) {
+        let Some(cq) = self.cqs.find(id) else { return };
+        cq.completions.push((completion, slot));
+        let plain = cq.armed == Armed::No && !cq.overrun && !cq.init.timestamps;
+        if !plain || cq.completions.len() > cq.init.entries as usize {
+            self.review_completion(id);
+        }
+    }
+
+    /// Does what the latest completion calls for: an overrun, a timestamp or an event.
+    #[cold]
+    fn review_completion(&mut self, id: Id<Cq>) {
         let cq = &mut self.cqs[id];
-        if cq.completions.len() >= cq.init.entries as usize || cq.overrun {
+        if cq.completions.len() > cq.init.entries as usize || cq.overrun {
             if !cq.init.ignore_overrun {
+                cq.completions.unpush();
                 return self.overrun(id);
             }
-            cq.completions.pop_front();
+            cq.completions.discard(1);
         }
+        let Some((completion, _)) = cq.completions.last_mut() else { return };
         if cq.init.timestamps {
             let now = clock_gettime(ClockId::Monotonic);
             completion.timestamp = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
         }
-        cq.completions.push_back((completion, slot));
         let urgent = completion.solicited || completion.status != Status::Success;
         if cq.armed >= if urgent { Armed::Solicited } else { Armed::Any } && !self.holds_event(id) {
             self.fire(id);
@@ -168,7 +182,7 @@ impl Engine {
             return Err(Error::Unsupported("completion timestamps"));
         }
         init.channel.map(|channel| core.channels.get(channel)).transpose()?;
-        let mut completions = VecDeque::new();
+        let mut completions = Fifo::default();
         reserve(&mut completions, entries)?;
         let number = core.fabric.create(device, Resource::Cq { context: number, entries })?;
         if let Some(channel) = init.channel {
@@ -230,39 +244,31 @@ impl Engine {
         Ok(())
     }
 
-    /// Hands up to `most` completions to `take`. Most callers want [`crate::poll_cq`].
-    #[inline]
-    pub fn poll_cq(
+    /// Hands up to `most` of the completions that are there to `take`.
+    #[inline(always)]
+    pub(crate) fn take_completions(
         &mut self,
         id: Id<Cq>,
         most: usize,
         mut take: impl FnMut(&Completion),
-    ) -> Result<usize> {
-        if self.core.cqs.get(id)?.is_empty() {
-            self.poll();
-        }
+    ) -> usize {
         if self.core.is_watched() {
             self.watch_poll(id, most);
         }
         let completions = &mut self.core.cqs[id].completions;
         let count = most.min(completions.len());
-        for _ in 0..count {
-            let Some((completion, slot)) = completions.front() else { break };
-            if !completion.opcode.is_receive()
-                && let Some(qp) = self.qps.at_mut(*slot)
-            {
-                qp.machine.sends.free(completion.position);
-            }
-            take(completion);
-            completions.pop_front();
-        }
         if count > 0 {
-            self.core.agenda.idle_polls = 0;
-            if completions.is_empty() {
-                // Starting again at the front keeps a large queue in few cache lines.
-                completions.clear();
+            for (completion, slot) in &completions[..count] {
+                if !completion.opcode.is_receive()
+                    && let Some(qp) = self.qps.at_mut(*slot)
+                {
+                    qp.machine.sends.free(completion.position);
+                }
+                take(completion);
             }
+            completions.discard(count);
+            self.core.agenda.idle_polls = 0;
         }
-        Ok(count)
+        count
     }
 }

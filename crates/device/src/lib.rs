@@ -16,6 +16,7 @@ mod error;
 mod events;
 mod fabric;
 mod faults;
+mod fifo;
 mod keys;
 mod link;
 mod moderation;

@@ -55,7 +55,7 @@ impl Agenda {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub fn enlist(&mut self, binding: &mut Binding, list: List) {
         if binding.listed & 1 << list as u8 == 0 {
             binding.listed |= 1 << list as u8;
@@ -86,8 +86,13 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn serve_urgent(&mut self) {
         if self.core.agenda.count(List::Urgent) > 0 {
-            self.work_through(List::Urgent, |qp, core| qp.serve(core, Owed::Soon));
+            self.serve_each_urgent();
         }
+    }
+
+    #[inline(never)]
+    fn serve_each_urgent(&mut self) {
+        self.work_through(List::Urgent, |qp, core| qp.serve(core, Owed::Soon));
     }
 
     pub(crate) fn serve_lazy(&mut self) {
@@ -150,9 +155,10 @@ impl Engine {
         }
     }
 
-    /// The program looks for a completion and has none.
-    #[inline(always)]
-    pub(crate) fn poll(&mut self) {
+    /// The program looks for a completion and has none. Gives the count of polls in a row that
+    /// have found nothing.
+    #[inline(never)]
+    pub(crate) fn poll(&mut self) -> u32 {
         let taken = self.progress() + self.take_from_sockets();
         let agenda = &mut self.core.agenda;
         agenda.polled = true;
@@ -170,24 +176,32 @@ impl Engine {
             self.tick();
         }
         self.finish();
+        self.core.agenda.idle_polls
     }
 
     /// The program has armed a completion queue, and may sleep without another call.
     pub(crate) fn prepare_to_sleep(&mut self) {
         self.core.agenda.polls_since_arming = 0;
-        self.core.table.bell.0.arm();
-        self.drain();
-        self.serve_urgent();
-        self.finish();
+        if self.core.table.bell.0.arm() {
+            // Its pass is the second look, and it takes a third after a nap.
+            self.core.helper.keep_awake();
+            self.core.helper.rouse();
+        }
+        self.catch_up();
         self.core.heed_sockets(false);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive_posted(&mut self) {
         if self.core.agenda.stalled && self.core.agenda.armed_cqs > 0 {
-            self.drain();
-            self.serve_urgent();
-            self.finish();
+            self.catch_up();
         }
+    }
+
+    #[cold]
+    fn catch_up(&mut self) {
+        self.drain();
+        self.serve_urgent();
+        self.finish();
     }
 }

@@ -40,6 +40,14 @@ impl Object for Srq {
     const NAME: &'static str = "shared receive queue";
 }
 
+impl Srq {
+    /// Whether taking a receive would raise the limit's event.
+    #[inline(always)]
+    pub(crate) fn is_near_limit(&self) -> bool {
+        self.queue.posted() <= self.limit
+    }
+}
+
 impl Core {
     #[inline]
     pub fn take_shared(&mut self, id: Id<Srq>, receive: &mut Receive) -> bool {
@@ -123,7 +131,7 @@ impl Engine {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_srq_receive(&mut self, id: Id<Srq>, request: u64, list: &[Sge]) -> Result<()> {
         if self.core.is_watched() {
             self.watch_receive(None, request, list)?;

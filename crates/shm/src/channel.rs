@@ -2,7 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::io;
+use std::ops::Deref;
 use std::os::fd::AsFd;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
@@ -65,30 +67,46 @@ unsafe impl Sync for Channel {}
 // SAFETY: as above; any content is valid.
 unsafe impl Shareable for Channel {}
 
+/// One lane, which keeps its channel mapped.
+struct Held {
+    lane: NonNull<Lane>,
+    _channel: Arc<Shared<Channel>>,
+}
+
+// SAFETY: this is a reference into a value that is `Sync`, with what keeps that alive.
+unsafe impl Send for Held {}
+
+impl Deref for Held {
+    type Target = Lane;
+
+    #[inline(always)]
+    fn deref(&self) -> &Lane {
+        // SAFETY: the lane lies in the mapping that `_channel` holds.
+        unsafe { self.lane.as_ref() }
+    }
+}
+
 /// Maps a channel. The two processes pass opposite lanes; one that talks to itself passes the same.
 pub fn open(file: impl AsFd, sends_on: bool, receives_on: bool) -> io::Result<(Outbound, Inbound)> {
-    let channel = Arc::new(Shared::open(file)?);
-    let (lane, producer) = (sends_on, Producer::default());
-    let outbound = Outbound { channel: Arc::clone(&channel), lane, producer };
-    Ok((outbound, Inbound { channel, lane: receives_on, next: Position::default() }))
+    let channel = Arc::new(Shared::<Channel>::open(file)?);
+    let hold = |lane: bool| Held {
+        lane: NonNull::from(&channel.0[usize::from(lane)]),
+        _channel: Arc::clone(&channel),
+    };
+    let outbound = Outbound { lane: hold(sends_on), producer: Producer::default() };
+    Ok((outbound, Inbound { lane: hold(receives_on), next: Position::default() }))
 }
 
 pub struct Outbound {
-    channel: Arc<Shared<Channel>>,
-    lane: bool,
+    lane: Held,
     producer: Producer,
 }
 
 impl Outbound {
-    #[inline]
-    fn lane(&self) -> &Lane {
-        &self.channel.0[usize::from(self.lane)]
-    }
-
     /// The place for the next cell's bulk bytes, or `None` if the lane is full.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
-        let lane = &self.channel.0[usize::from(self.lane)];
+        let lane = &*self.lane;
         lane.cells
             .reserve(&mut self.producer, length)
             .map(|offset| lane.run(offset, length).outgoing())
@@ -103,20 +121,20 @@ impl Outbound {
         Some(unsafe { std::slice::from_raw_parts_mut(run.address() as *mut u8, run.len()) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, words: &Words, length: usize) {
-        let lane = &self.channel.0[usize::from(self.lane)];
+        let lane = &*self.lane;
         lane.cells.push(&mut self.producer, words, length);
         lane.look_ahead(self.producer.next, length, guard::prefetch_to_write);
     }
 
     pub fn ask_for_room(&self) {
-        self.lane().wants_room.0.store(1, Relaxed);
+        self.lane.wants_room.0.store(1, Relaxed);
     }
 
     /// The count of cells that the peer has taken. It wraps.
     pub fn taken(&self) -> u32 {
-        self.lane().cells.consumed().cells
+        self.lane.cells.consumed().cells
     }
 
     /// The count of cells that have been pushed. It wraps.
@@ -127,45 +145,39 @@ impl Outbound {
     /// Announces a direct copy. The peer's tables must be read after this.
     #[inline]
     pub fn begin_copy(&self, key: u32, slot: u32) {
-        self.lane().copying.0.store(u64::from(slot) << 32 | u64::from(key), Relaxed);
+        self.lane.copying.0.store(u64::from(slot) << 32 | u64::from(key), Relaxed);
         fence(SeqCst);
     }
 
     #[inline]
     pub fn end_copy(&self) {
-        self.lane().copying.0.store(0, Release);
+        self.lane.copying.0.store(0, Release);
     }
 }
 
 pub struct Inbound {
-    channel: Arc<Shared<Channel>>,
-    lane: bool,
+    lane: Held,
     next: Position,
 }
 
 impl Inbound {
     #[inline]
-    fn lane(&self) -> &Lane {
-        &self.channel.0[usize::from(self.lane)]
-    }
-
-    #[inline]
     pub fn is_ready(&self) -> bool {
-        self.lane().cells.is_ready(self.next)
+        self.lane.cells.is_ready(self.next)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self) -> Option<Words> {
-        self.lane().cells.peek(self.next)
+        self.lane.cells.peek(self.next)
     }
 
     /// The bulk bytes of the cell that [`Self::peek`] gives, which says that they are `length`.
     #[inline]
     pub fn bulk(&self, length: usize) -> Readable<'_> {
-        self.lane().run(Cells::place(self.next, length).0, length).readable()
+        self.lane.run(Cells::place(self.next, length).0, length).readable()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, length: usize) {
         self.next = Cells::place(self.next, length).1;
     }
@@ -173,7 +185,7 @@ impl Inbound {
     /// About how many cells are ready. Starts fetching the first of them.
     #[inline]
     pub fn backlog(&self) -> u32 {
-        let cells = &self.lane().cells;
+        let cells = &self.lane.cells;
         let count = cells.backlog(self.next);
         for distance in 0..(count as usize).min(LOOK_AHEAD + 1) {
             guard::prefetch(cells.ahead(self.next, distance));
@@ -185,20 +197,20 @@ impl Inbound {
     #[inline]
     pub fn look_ahead(&self, length: usize, backlog: u32) {
         if backlog as usize > LOOK_AHEAD {
-            self.lane().look_ahead(self.next, length, guard::prefetch);
+            self.lane.look_ahead(self.next, length, guard::prefetch);
         }
     }
 
     /// Fetches the cell after the awaited one, so that finding it empty will not delay a reply.
     #[inline]
     pub fn prepare_for_one(&self) {
-        guard::prefetch(self.lane().cells.ahead(self.next, 1));
+        guard::prefetch(self.lane.cells.ahead(self.next, 1));
     }
 
     /// Gives the popped cells back. True if the sender has been waiting for that.
     #[inline]
     pub fn release(&self) -> bool {
-        let lane = self.lane();
+        let lane = &*self.lane;
         lane.cells.release(self.next);
         lane.wants_room.0.load(Relaxed) != 0 && lane.wants_room.0.swap(0, Relaxed) != 0
     }
@@ -207,7 +219,7 @@ impl Inbound {
     /// that this misses will see what the caller changed in its tables beforehand.
     pub fn copying(&self) -> Option<(u32, u32)> {
         fence(SeqCst);
-        let both = self.lane().copying.0.load(SeqCst);
+        let both = self.lane.copying.0.load(SeqCst);
         (both != 0).then_some((both as u32, (both >> 32) as u32))
     }
 }

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod bell;
+pub mod biased;
 pub mod channel;
 mod file;
 mod guard;

@@ -29,6 +29,10 @@ unsafe extern "C" {
     safe static SANITIZER: Sanitizer;
 }
 
+pub(crate) fn is_sanitized() -> bool {
+    SANITIZER.acquire.is_some()
+}
+
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);
 

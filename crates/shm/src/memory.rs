@@ -115,7 +115,7 @@ impl<'a> Writable<'a> {
     }
 
     /// Copies as much of `from` as fits to the start of this range, and moves past it.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, from: Readable) -> Result<(), Fault> {
         let to = self.range.take(from.length);
         if self.outgoing && to.length >= STREAMED {

@@ -61,8 +61,11 @@ impl<const CELLS: usize, const BULK: usize> Ring<CELLS, BULK> {
     /// lines and never wraps.
     #[inline]
     pub fn place(at: Position, length: usize) -> (usize, Position) {
-        let length = length.min(Self::MAX_RUN).next_multiple_of(64);
         let offset = at.bulk as usize % BULK;
+        if length == 0 {
+            return (offset, Position { cells: at.cells.wrapping_add(1), ..at });
+        }
+        let length = length.min(Self::MAX_RUN).next_multiple_of(64);
         let skipped = if offset + length > BULK { BULK - offset } else { 0 };
         let bulk = at.bulk.wrapping_add((skipped + length) as u32);
         ((offset + skipped) % BULK, Position { cells: at.cells.wrapping_add(1), bulk })
@@ -88,21 +91,22 @@ impl<const CELLS: usize, const BULK: usize> Ring<CELLS, BULK> {
     }
 
     /// Where the next cell's `length` bulk bytes go, if there is room for it.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&self, producer: &mut Producer, length: usize) -> Option<usize> {
         let (offset, after) = Self::place(producer.next, length);
         let fits = |consumed: Position| {
             after.cells.wrapping_sub(consumed.cells) as usize <= CELLS
-                && after.bulk.wrapping_sub(consumed.bulk) as usize <= BULK
+                && (length == 0 || after.bulk.wrapping_sub(consumed.bulk) as usize <= BULK)
         };
-        if !fits(producer.consumed) {
-            producer.consumed = self.consumed();
+        if fits(producer.consumed) {
+            return Some(offset);
         }
+        producer.consumed = self.consumed();
         fits(producer.consumed).then_some(offset)
     }
 
     /// Publishes a cell for which [`Self::reserve`] found room.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, producer: &mut Producer, words: &Words, length: usize) {
         let (cell, tag) = self.cell(producer.next);
         for (slot, word) in cell.iter().zip(words).skip(1) {

@@ -63,16 +63,22 @@ fn cells_and_their_bytes_arrive_in_order_across_the_wrap() {
 }
 
 #[test]
-fn a_sleeper_sees_the_work_or_is_rung() {
-    loom::model(|| {
-        let shared = Arc::new((Small::default(), Bell::default()));
-        let sender = Arc::clone(&shared);
-        let sending = thread::spawn(move || {
-            sender.0.push(&mut Producer::default(), &[0; 8], 0);
-            sender.1.claim()
+fn a_sleeper_sees_the_work_or_is_rung_or_knows_to_look_again() {
+    for attended in [false, true] {
+        loom::model(move || {
+            let shared = Arc::new((Small::default(), Bell::default()));
+            if attended {
+                shared.1.attend();
+            }
+            let sender = Arc::clone(&shared);
+            let sending = thread::spawn(move || {
+                sender.0.push(&mut Producer::default(), &[0; 8], 0);
+                sender.1.claim()
+            });
+            let look_again = shared.1.arm();
+            let seen = shared.0.is_ready(Position::default());
+            assert_eq!(look_again, attended);
+            assert!(sending.join().unwrap() || seen || look_again);
         });
-        shared.1.arm();
-        let seen = shared.0.is_ready(Position::default());
-        assert!(sending.join().unwrap() || seen);
-    });
+    }
 }

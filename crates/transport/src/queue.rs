@@ -40,12 +40,43 @@ impl<T: Copy + Default> Slots<T> {
         self.items.resize(length, T::default());
     }
 
+    /// The item of a slot that has been set, where the stride is 1.
     #[inline(always)]
-    fn set(&mut self, position: u32, items: &[T]) {
-        match (self.get_mut(position, items.len()), items) {
-            // The commonest case is not worth a call to `memcpy`.
-            ([slot], [item]) => *slot = *item,
-            (slots, _) => slots.copy_from_slice(items),
+    fn one(&self, position: u32) -> &T {
+        &self.items[position as usize & self.mask]
+    }
+
+    #[inline(always)]
+    fn one_mut(&mut self, position: u32) -> &mut T {
+        let index = position as usize & self.mask;
+        if self.items.len() <= index {
+            self.grow(index + 1);
+        }
+        &mut self.items[index]
+    }
+}
+
+/// A scatter-gather list as its request holds it. Only one of several entries needs a slot.
+#[derive(Clone, Copy, Debug, Default)]
+struct Listed {
+    only: Sge,
+    count: u32,
+}
+
+impl Slots<Sge> {
+    #[inline(always)]
+    fn keep(&mut self, position: u32, list: &[Sge]) -> Listed {
+        if list.len() > 1 {
+            self.get_mut(position, list.len()).copy_from_slice(list);
+        }
+        Listed { only: list.first().copied().unwrap_or_default(), count: list.len() as u32 }
+    }
+
+    #[inline(always)]
+    fn list<'a>(&'a self, position: u32, listed: &'a Listed) -> &'a [Sge] {
+        match listed.count {
+            1 => std::slice::from_ref(&listed.only),
+            count => self.get(position, count as usize),
         }
     }
 }
@@ -59,7 +90,7 @@ pub struct SendEntry {
     /// Its first PSN and how many it takes, once it has started.
     pub psn: Psn,
     pub packets: u32,
-    listed: u16,
+    listed: Listed,
     inlined: u16,
 }
 
@@ -124,34 +155,34 @@ impl SendQueue {
     /// Adds a request that has `inlined` bytes in [`Self::next_inline`] and then `list`.
     /// The caller has checked the room and both sizes.
     #[inline(always)]
-    pub fn push(&mut self, request: &SendRequest, list: &[Sge], inlined: usize) {
-        if !list.is_empty() {
-            self.lists.set(self.end, list);
-        }
-        *self.entry_mut(self.end) = SendEntry {
+    pub fn push(&mut self, request: &SendRequest, list: &[Sge], inlined: usize) -> &mut SendEntry {
+        let position = self.end;
+        self.end = position.wrapping_add(1);
+        let entry = self.entries.one_mut(position);
+        *entry = SendEntry {
             request: *request,
             length: Sge::total(list) + inlined as u64,
             psn: Psn::default(),
             packets: 0,
-            listed: list.len() as u16,
+            listed: self.lists.keep(position, list),
             inlined: inlined as u16,
         };
-        self.end = self.end.wrapping_add(1);
+        entry
     }
 
     #[inline]
     pub fn entry(&self, position: u32) -> &SendEntry {
-        &self.entries.items[position as usize & self.entries.mask]
+        self.entries.one(position)
     }
 
     #[inline]
     pub fn entry_mut(&mut self, position: u32) -> &mut SendEntry {
-        &mut self.entries.get_mut(position, 1)[0]
+        self.entries.one_mut(position)
     }
 
     #[inline]
     pub fn list(&self, position: u32) -> &[Sge] {
-        self.lists.get(position, self.entry(position).listed.into())
+        self.lists.list(position, &self.entry(position).listed)
     }
 
     #[inline]
@@ -213,8 +244,8 @@ pub struct Receive {
 
 #[derive(Debug)]
 pub struct ReceiveQueue {
-    /// Each request's id and the length of its list.
-    entries: Slots<(u64, u32)>,
+    /// Each request's id and list.
+    entries: Slots<(u64, Listed)>,
     lists: Slots<Sge>,
     depth: u32,
     oldest: u32,
@@ -249,8 +280,7 @@ impl ReceiveQueue {
     /// The caller has checked the room and the size of the list.
     #[inline(always)]
     pub fn push(&mut self, id: u64, list: &[Sge]) {
-        self.entries.set(self.end, &[(id, list.len() as u32)]);
-        self.lists.set(self.end, list);
+        *self.entries.one_mut(self.end) = (id, self.lists.keep(self.end, list));
         self.end = self.end.wrapping_add(1);
     }
 
@@ -260,9 +290,9 @@ impl ReceiveQueue {
         if self.posted() == 0 {
             return false;
         }
-        let (id, listed) = self.entries.get(self.oldest, 1)[0];
-        receive.id = id;
-        match (&mut receive.list[..], self.lists.get(self.oldest, listed as usize)) {
+        let (id, listed) = self.entries.one(self.oldest);
+        receive.id = *id;
+        match (&mut receive.list[..], self.lists.list(self.oldest, listed)) {
             ([held], [entry]) => *held = *entry,
             (_, list) => {
                 receive.list.clear();
@@ -273,12 +303,26 @@ impl ReceiveQueue {
         true
     }
 
+    /// Takes the oldest request and gives its id, if it has one entry and `fill` can use that.
+    #[inline(always)]
+    pub(crate) fn take_single(&mut self, fill: impl FnOnce(Sge) -> bool) -> Option<u64> {
+        if self.posted() == 0 {
+            return None;
+        }
+        let (id, Listed { only, count }) = *self.entries.one(self.oldest);
+        if count != 1 || !fill(only) {
+            return None;
+        }
+        self.oldest = self.oldest.wrapping_add(1);
+        Some(id)
+    }
+
     /// The posted requests, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &[Sge])> {
         (0..self.posted()).map(|index| {
             let position = self.oldest.wrapping_add(index);
-            let (id, listed) = self.entries.get(position, 1)[0];
-            (id, self.lists.get(position, listed as usize))
+            let (id, listed) = self.entries.one(position);
+            (*id, self.lists.list(position, listed))
         })
     }
 

@@ -11,7 +11,7 @@ mod verbs;
 use std::sync::LazyLock;
 
 pub(crate) use completions::{RnrWatch, explain_overrun};
-pub(crate) use output::lock;
+pub(crate) use output::persist;
 pub use verbs::{begin_verb, explain_failure, explain_unacknowledged, verb_succeeded};
 use verbsim_ipc::diagnosis::Settings;
 use verbsim_wire::Qpn;

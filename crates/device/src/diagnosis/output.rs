@@ -33,13 +33,17 @@ struct Seen {
 }
 
 /// Gives up on a lock that a thread held when this process was forked.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+pub(crate) fn persist<T>(try_lock: impl Fn() -> Option<T>) -> Option<T> {
     (0..1000).find_map(|_| {
-        mutex.try_lock().or_else(|| {
+        try_lock().or_else(|| {
             rustix::thread::sched_yield();
             None
         })
     })
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    persist(|| mutex.try_lock())
 }
 
 fn seen() -> Option<MutexGuard<'static, Seen>> {

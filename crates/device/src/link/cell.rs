@@ -157,14 +157,17 @@ pub fn decode(words: &Words) -> (Packet, Label) {
 /// of whatever is inlined after it.
 #[inline(always)]
 pub fn decode_whole_send(words: &Words) -> Option<(Packet, Label)> {
-    let (packet, label) = decode(words);
+    /// The operation, the service, the flags `first` and `last`, and the mark of a frame.
+    const FORM: u64 = 0x3f << 8 | 3 << 16 | 1 << 23;
+    const WHOLE_SEND: u64 = (Operation::Send as u64) << 8 | (Service::Rc as u64) << 12 | 3 << 16;
+    const MORE_PACKETS: u64 = 0xff << 32;
+    if words[0] & FORM != WHOLE_SEND || words[1] & MORE_PACKETS != 0 {
+        return None;
+    }
+    let (first, second) = (words[0] & !FORM | WHOLE_SEND, words[1] & !MORE_PACKETS);
+    let (packet, label) = decode(&[first, second, words[2], 0, 0, 0, 0, 0]);
     let (service, operation, origin) = (Service::Rc, Operation::Send, Origin::default());
-    let whole =
-        Packet { service, operation, first: true, last: true, packets: 1, origin, ..packet };
-    let form = |packet: &Packet| {
-        (packet.service, packet.operation, packet.first, packet.last, packet.packets)
-    };
-    (form(&packet) == form(&whole)).then_some((whole, label))
+    Some((Packet { service, operation, origin, ..packet }, label))
 }
 
 #[cfg(test)]

@@ -14,7 +14,6 @@ use verbsim_wire::{Mtu, Psn};
 use super::{Hop, Links, Peer};
 use crate::adapter::Adapter;
 use crate::engine::Core;
-use crate::progress::List;
 use crate::qp::Binding;
 use crate::{AddressVector, Qp, Result};
 
@@ -28,11 +27,11 @@ pub(crate) struct Connection {
     pub steering: Option<Box<crate::xrc::Steering>>,
     /// The peer knows that packets have begun to come.
     pub(super) introduced: bool,
-    hop: Option<Hop>,
+    pub(super) hop: Option<Hop>,
     /// The way that takes the place of a hop.
     pub udp: Option<UdpRoute>,
     pub vector: AddressVector,
-    epoch: u64,
+    pub(super) epoch: u64,
 }
 
 impl Connection {
@@ -148,44 +147,6 @@ impl Adapter<'_> {
 }
 
 impl Qp {
-    /// Puts short SENDs straight into the peer's lane, where nothing wraps the link. True if that
-    /// leaves nothing unsent.
-    #[inline(always)]
-    pub(crate) fn send_short(&mut self, core: &mut Core) -> bool {
-        let connection = &self.binding.connection;
-        let Some(hop) = connection.hop else { return false };
-        if connection.epoch != core.epoch()
-            || core.faults.on_packets
-            || core.wire.recorder.is_some()
-        {
-            return false;
-        }
-        let (Core { links, keys, .. }, who) = (&mut *core, self.binding.accessor());
-        while self.machine.send_short(
-            #[inline(always)]
-            |packet, source| {
-                let sent = links.push(
-                    hop,
-                    packet,
-                    #[inline(always)]
-                    |to| keys.gather(who, source, packet.length, to),
-                );
-                if sent.is_ok() {
-                    hop.flow.sent_packets.add(1);
-                    hop.flow.sent_bytes.add(packet.length.into());
-                }
-                sent.is_ok()
-            },
-        ) {
-            if !self.machine.has_unsent() {
-                self.binding.record.live.sq_psn.store(self.machine.sq_psn().get(), Relaxed);
-                core.enlist(&mut self.binding, List::Timed);
-                return true;
-            }
-        }
-        false
-    }
-
     /// Completes what the peer's table shows that it has executed. An adapter would have
     /// acknowledged that even if its program had since stopped or ended.
     pub(crate) fn take_advice(&mut self, core: &mut Core) {

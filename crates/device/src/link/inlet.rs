@@ -32,21 +32,18 @@ impl Inlet {
         Self { peer, inbound, pace: Pace::default() }
     }
 
-    /// Takes up to `most` packets, and counts them.
-    fn take(&mut self, qps: &mut Arena<Qp>, core: &mut Core, most: u32) -> u32 {
+    /// Takes what its pace allows, and counts the packets.
+    #[inline(never)]
+    fn take(&mut self, qps: &mut Arena<Qp>, core: &mut Core) -> u32 {
+        let replied = &mut core.links.peers[self.peer].replied;
+        let most = self.pace.allowance(&self.inbound, replied, core.agenda.idle_polls).min(BUDGET);
         let mut taken = 0;
         while taken < most
             && let Some(words) = self.inbound.peek()
         {
-            let bulk = if let Some((arrival, length)) = frames::decode(&words) {
-                let delivery = core.receive_frame(qps, arrival, self.inbound.bulk(length));
-                (delivery == Delivery::Done).then_some(length)
-            } else if let Some(cell) = cell::decode_whole_send(&words) {
-                self.present(qps, core, &words, cell)
-            } else {
-                self.present_any(qps, core, &words)
-            };
-            let Some(bulk) = bulk else {
+            let Some(bulk) =
+                self.present_short(qps, core, &words).or_else(|| self.present(qps, core, &words))
+            else {
                 core.agenda.stalled = true;
                 core.helper.keep_awake();
                 break;
@@ -59,34 +56,39 @@ impl Inlet {
         }
         if taken > 0 {
             self.release(core);
-        } else {
+        } else if most > 0 {
             self.pace = Pace::default();
         }
         taken
     }
 
-    #[inline(never)]
-    fn present_any(&self, qps: &mut Arena<Qp>, core: &mut Core, words: &Words) -> Option<usize> {
-        self.present(qps, core, words, cell::decode(words))
-    }
-
-    /// Gives a packet to its queue pair. Gives its count of bulk bytes, unless it must stay.
+    /// A packet's payload, and its count of bulk bytes.
     #[inline(always)]
-    fn present(
-        &self,
-        qps: &mut Arena<Qp>,
-        core: &mut Core,
-        words: &Words,
-        (mut packet, label): (Packet, Label),
-    ) -> Option<usize> {
-        let (payload, bulk) = match cell::inline_range(&packet) {
+    fn payload<'a>(&'a self, packet: &Packet, words: &'a Words) -> (Readable<'a>, usize) {
+        match cell::inline_range(packet) {
             Some(range) => (Readable::from(&words.as_bytes()[range]), 0),
             None => (self.inbound.bulk(packet.length as usize), packet.length as usize),
-        };
-        if let Some(qp) = qps.at_mut(label.slot())
-            && label == Label::new(label.slot(), qp.binding.qpn)
-            && bulk <= MAX_RUN
-        {
+        }
+    }
+
+    /// [`Self::present`] for a short SEND. `None` leaves the cell to that.
+    #[inline(always)]
+    fn present_short(&self, qps: &mut Arena<Qp>, core: &mut Core, words: &Words) -> Option<usize> {
+        let (packet, label) = cell::decode_whole_send(words)?;
+        let (payload, bulk) = self.payload(&packet, words);
+        labelled(qps, label)?.receive_short(core, &packet, payload).then_some(bulk)
+    }
+
+    /// Gives a cell to its queue pair. Gives its count of bulk bytes, unless it must stay.
+    #[inline(never)]
+    fn present(&self, qps: &mut Arena<Qp>, core: &mut Core, words: &Words) -> Option<usize> {
+        if let Some((arrival, length)) = frames::decode(words) {
+            let delivery = core.receive_frame(qps, arrival, self.inbound.bulk(length));
+            return (delivery == Delivery::Done).then_some(length);
+        }
+        let (mut packet, label) = cell::decode(words);
+        let (payload, bulk) = self.payload(&packet, words);
+        if let Some(qp) = labelled(qps, label).filter(|_| bulk <= MAX_RUN) {
             packet.origin.path_bits &= qp.binding.path_mask;
             if is_nudge(&packet) {
                 qp.catch_up(core);
@@ -113,6 +115,12 @@ impl Inlet {
             core.links.will_tell(self.peer);
         }
     }
+}
+
+#[inline(always)]
+fn labelled(qps: &mut Arena<Qp>, label: Label) -> Option<&mut Qp> {
+    let qp = qps.at_mut(label.slot())?;
+    (label == Label::new(label.slot(), qp.binding.qpn)).then_some(qp)
 }
 
 impl Qp {
@@ -159,17 +167,14 @@ impl Engine {
     }
 
     /// Gives the number of packets taken from all peers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_packets(&mut self) -> u32 {
         self.adopt_inlets();
         self.core.agenda.stalled = false;
         let (mut taken, mut streaming) = (0, false);
         for inlet in &mut self.inlets {
-            let core = &mut self.core;
-            let replied = &mut core.links.peers[inlet.peer].replied;
-            let most = inlet.pace.allowance(&inlet.inbound, replied, core.agenda.idle_polls);
-            if most > 0 {
-                taken += inlet.take(&mut self.qps, core, most.min(BUDGET));
+            if inlet.pace.is_streaming() || inlet.inbound.is_ready() {
+                taken += inlet.take(&mut self.qps, &mut self.core);
                 streaming |= inlet.pace.is_streaming();
             }
         }

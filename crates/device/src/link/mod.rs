@@ -9,6 +9,7 @@ mod grh;
 mod inlet;
 mod pace;
 mod peer;
+mod short;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;

@@ -23,7 +23,7 @@ pub struct Pace {
 
 impl Pace {
     /// How many packets to take at most. `replied` says that the peer has been sent a request.
-    #[inline]
+    #[inline(always)]
     pub fn allowance(&mut self, inbound: &Inbound, replied: &mut bool, idle_polls: u32) -> u32 {
         if self.is_streaming() && self.backlog == 0 && !*replied {
             self.next_batch(inbound);
@@ -40,6 +40,7 @@ impl Pace {
         u32::MAX
     }
 
+    #[inline(never)]
     fn next_batch(&mut self, inbound: &Inbound) {
         let mut now = Instant::now();
         while self.counted.is_some_and(|counted| now < counted + PERIOD) {

@@ -50,6 +50,7 @@ pub(crate) struct Hop {
 
 impl Peer {
     /// Wakes its helper thread, whether or not that asked for it.
+    #[cold]
     pub fn rouse(&self) {
         signal(&self.doorbell);
     }
@@ -87,29 +88,38 @@ impl Links {
         self.will_tell(hop.peer);
         let Peer { outbound, replied, .. } = &mut self.peers[hop.peer];
         *replied |= !packet.operation.is_response();
-        let inline = cell::inline_range(packet);
-        let bulk = if inline.is_some() { 0 } else { packet.length as usize };
-        let Some(run) = outbound.reserve(bulk) else {
-            outbound.ask_for_room();
-            return Err(Unsent::Full);
-        };
         let mut words = cell::encode(packet, hop.label);
-        fill(inline.map_or(run, |range| (&mut words.as_mut_bytes()[range]).into()))
-            .map_err(Unsent::Memory)?;
-        outbound.push(&words, bulk);
-        Ok(())
+        // The first arm's constant length leaves a short message few instructions.
+        if let Some(range) = cell::inline_range(packet) {
+            if outbound.reserve(0).is_some() {
+                fill((&mut words.as_mut_bytes()[range]).into()).map_err(Unsent::Memory)?;
+                outbound.push(&words, 0);
+                return Ok(());
+            }
+        } else if let Some(run) = outbound.reserve(packet.length as usize) {
+            fill(run).map_err(Unsent::Memory)?;
+            outbound.push(&words, packet.length as usize);
+            return Ok(());
+        }
+        outbound.ask_for_room();
+        Err(Unsent::Full)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn will_tell(&mut self, peer: usize) {
-        if self.untold != Some(peer) {
-            self.tell();
-            self.untold = Some(peer);
+        if self.untold.is_some_and(|untold| untold != peer) {
+            self.tell_another();
         }
+        self.untold = Some(peer);
+    }
+
+    #[cold]
+    fn tell_another(&mut self) {
+        self.tell();
     }
 
     /// Rings the doorbell of the last peer that was sent something, if it is asleep.
-    #[inline]
+    #[inline(always)]
     pub fn tell(&mut self) {
         if let Some(peer) = self.untold.take().and_then(|peer| self.peers.get(peer)) {
             if peer.is_self {

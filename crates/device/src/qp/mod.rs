@@ -131,24 +131,30 @@ impl Qp {
         if self.binding.migrated {
             self.rebind(core);
         }
-        let (machine, binding) = (&self.machine, &mut self.binding);
-        let (state, rq_psn) = (machine.state(), machine.rq_psn());
+        let (state, binding) = (self.machine.state(), &mut self.binding);
         if state != binding.published.0 {
             binding.record.state.store(state as u32, Release);
+            binding.published.0 = state;
         }
+        binding.record.live.sq_psn.store(self.machine.sq_psn().get(), Relaxed);
+        if self.machine.is_waiting() {
+            core.enlist(binding, List::Timed);
+        }
+        self.settle_responder(core);
+    }
+
+    #[inline(always)]
+    pub(crate) fn settle_responder(&mut self, core: &mut Core) {
+        let (rq_psn, binding) = (self.machine.rq_psn(), &mut self.binding);
         if rq_psn != binding.published.1 {
             binding.record.live.rq_psn.store(rq_psn.get(), Release);
+            binding.published.1 = rq_psn;
         }
-        binding.published = (state, rq_psn);
-        binding.record.live.sq_psn.store(machine.sq_psn().get(), Relaxed);
-        match machine.owed() {
+        match self.machine.owed() {
             Owed::Soon | Owed::Now => core.enlist(binding, List::Urgent),
             _ if binding.blocked => core.enlist(binding, List::Urgent),
             Owed::Later => core.enlist(binding, List::Lazy),
             Owed::Nothing => {}
-        }
-        if machine.is_waiting() {
-            core.enlist(binding, List::Timed);
         }
     }
 

@@ -1,23 +1,29 @@
 //! Posting work requests.
 
 use verbsim_shm::{Readable, Writable};
-use verbsim_transport::{Owed, ReceiveQueue};
+use verbsim_transport::{Owed, ReceiveQueue, SendQueue};
 use verbsim_wire::{QpState, QpType};
 
+use crate::engine::Core;
 use crate::error::at_most;
 use crate::{Detail, Engine, Error, Id, Opcode, Qp, Result, SendFlags, SendRequest, Sge};
 
-/// Adds requests to one send queue. They start together, when this is dropped.
+/// Adds requests to one send queue. They have all started when this is dropped.
 pub struct Poster<'a> {
     engine: &'a mut Engine,
     id: Id<Qp>,
     added: u32,
+    /// Nothing may start before the end, since all may be taken back.
+    whole: bool,
 }
 
 impl Poster<'_> {
     /// With [`SendFlags::INLINE`], the bytes that `list` names are copied now and its keys ignored.
     #[inline(always)]
     pub fn push(&mut self, request: &SendRequest, list: &[Sge]) -> Result<()> {
+        if self.added == 0 && !self.whole && self.engine.post_any_short(self.id, request, list) {
+            return Ok(());
+        }
         // The rare branches take copies, so that the request can stay in registers.
         if self.engine.core.is_watched() {
             self.engine.watch_send(self.id, &{ *request }, list)?;
@@ -60,20 +66,20 @@ impl Poster<'_> {
             machine.sends.push(&request, &[], 0);
             machine.sends.entry_mut(position).length = size_of::<u64>() as u64;
         } else if request.flags.contains(SendFlags::INLINE) && !opcode.fetches() {
-            let length = Sge::total(list);
-            at_most("the length of the inline data", length, capacity.max_inline)?;
-            let mut room = Writable::from(machine.sends.next_inline(length as usize));
-            for &Sge { address, length, .. } in list {
-                let unmapped = |_| Error::Unmapped { address, length: length.into() };
-                room.put(Readable::at(address, length as usize)).map_err(unmapped)?;
-            }
-            machine.sends.push(&request, &[], length as usize);
+            let length = stage_inline(&mut machine.sends, list, capacity.max_inline)?;
+            machine.sends.push(&request, &[], length);
         } else {
             at_most("num_sge", list.len() as u64, capacity.max_send_sge)?;
             machine.sends.push(&request, list, 0);
         }
         self.added += 1;
         Ok(())
+    }
+
+    /// Holds every request back until the end, so that [`Self::abort`] can be used.
+    pub fn all_or_none(mut self) -> Self {
+        self.whole = true;
+        self
     }
 
     /// Takes back everything that was pushed.
@@ -88,12 +94,24 @@ impl Drop for Poster<'_> {
         if self.engine.core.strict.on {
             return self.engine.start_late(self.id);
         }
-        let (qp, core) = (&mut self.engine.qps[self.id], &mut self.engine.core);
-        if !qp.send_short(core) {
-            qp.serve(core, Owed::Now);
+        if self.added > 0 {
+            self.engine.qps[self.id].serve(&mut self.engine.core, Owed::Now);
         }
         self.engine.finish();
     }
+}
+
+/// Copies the bytes that `list` names for the next request, and counts them.
+#[inline(always)]
+fn stage_inline(queue: &mut SendQueue, list: &[Sge], limit: u32) -> Result<usize> {
+    let length = Sge::total(list);
+    at_most("the length of the inline data", length, limit)?;
+    let mut room = Writable::from(queue.next_inline(length as usize));
+    for &Sge { address, length, .. } in list {
+        let unmapped = |_| Error::Unmapped { address, length: length.into() };
+        room.put(Readable::at(address, length as usize)).map_err(unmapped)?;
+    }
+    Ok(length as usize)
 }
 
 #[inline(always)]
@@ -106,11 +124,18 @@ pub(crate) fn push_receive(queue: &mut ReceiveQueue, request: u64, list: &[Sge])
     Ok(())
 }
 
+impl Qp {
+    #[cold]
+    fn flush(&mut self, core: &mut Core) {
+        self.drive(core, Readable::default(), |machine, adapter| machine.enter_error(adapter));
+    }
+}
+
 impl Engine {
     #[inline]
     pub fn poster(&mut self, id: Id<Qp>) -> Result<Poster<'_>> {
         self.qps.get(id)?;
-        Ok(Poster { engine: self, id, added: 0 })
+        Ok(Poster { engine: self, id, added: 0, whole: false })
     }
 
     /// Posts one request.
@@ -119,7 +144,51 @@ impl Engine {
         self.poster(id)?.push(request, list)
     }
 
-    #[inline]
+    /// [`Self::post_send`] for a short SEND of one entry. False, with nothing done, if the request
+    /// needs the full way, which also finds every error.
+    #[inline(always)]
+    pub fn post_short(&mut self, id: Id<Qp>, request: &SendRequest, entry: Sge) -> bool {
+        let sent = self.start_short(id, request, &[entry]);
+        self.finish();
+        sent
+    }
+
+    #[inline(always)]
+    fn post_any_short(&mut self, id: Id<Qp>, request: &SendRequest, list: &[Sge]) -> bool {
+        #[inline(never)]
+        fn start(engine: &mut Engine, id: Id<Qp>, request: SendRequest, list: &[Sge]) -> bool {
+            engine.start_short(id, &request, list)
+        }
+        matches!(request.opcode, Opcode::Send | Opcode::SendImmediate)
+            && start(self, id, *request, list)
+    }
+
+    #[inline(always)]
+    fn start_short(&mut self, id: Id<Qp>, request: &SendRequest, list: &[Sge]) -> bool {
+        let (Some(qp), core) = (self.qps.find(id), &mut self.core) else { return false };
+        let Qp { machine, init, .. } = qp;
+        if init.kind != QpType::Rc
+            || core.is_watched()
+            || machine.sends.is_full()
+            || request.flags.contains(SendFlags::IP_CSUM)
+        {
+            return false;
+        }
+        let mut request = SendRequest { srq: 0, detail: Detail::None, ..*request };
+        if init.signal_all {
+            request.flags |= SendFlags::SIGNALED;
+        }
+        if !request.flags.contains(SendFlags::INLINE) {
+            return list.len() <= init.capacity.max_send_sge as usize
+                && qp.send_short(core, &request, list, 0);
+        }
+        match stage_inline(&mut machine.sends, list, init.capacity.max_inline) {
+            Ok(length) => qp.send_short(core, &request, &[], length),
+            Err(_) => false,
+        }
+    }
+
+    #[inline(always)]
     pub fn post_receive(&mut self, id: Id<Qp>, request: u64, list: &[Sge]) -> Result<()> {
         if self.core.is_watched() {
             self.watch_receive(Some(id), request, list)?;
@@ -134,9 +203,7 @@ impl Engine {
         }
         push_receive(queue, request, list)?;
         if state == QpState::Error {
-            qp.drive(&mut self.core, Readable::default(), |machine, adapter| {
-                machine.enter_error(adapter)
-            });
+            qp.flush(&mut self.core);
         }
         self.receive_posted();
         Ok(())

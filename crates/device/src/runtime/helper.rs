@@ -86,7 +86,7 @@ impl Helper {
         })
         .map_err(Error::system("cannot start the helper thread"))?;
         started.wait();
-        table.bell.0.arm();
+        let _never_attended = table.bell.0.arm();
         Ok(Self { shared, parked: true, wanted: false })
     }
 
@@ -187,10 +187,11 @@ impl Engine {
         let stand_by = polling && (!awaited || still_polling);
         let now = Instant::now();
         let lingering = !awaited && worked.is_some_and(|worked| now - worked < LINGER);
+        let mut look_again = false;
         if stand_by || lingering {
-            self.core.table.bell.0.disarm();
+            self.core.table.bell.0.attend();
         } else {
-            self.core.table.bell.0.arm();
+            look_again = self.core.table.bell.0.arm();
         }
         let taken = self.progress();
         // A socket that has more wakes the helper again, so there is no need to linger for it.
@@ -214,7 +215,7 @@ impl Engine {
         // Staying up for one more nap spares a program that is busy a system call with each post.
         let wanted = mem::take(&mut self.core.helper.wanted) && due.is_none();
         let busy = polling || wanted || worked.is_some_and(|worked| now - worked < NAP);
-        let soon = busy || blocked || agenda.stalled || agenda.count(List::Lazy) > 0;
+        let soon = busy || look_again || blocked || agenda.stalled || agenda.count(List::Lazy) > 0;
         let wait = due
             .map(|due| due.saturating_duration_since(now))
             .into_iter()

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use helper::Helper;
 
-use verbsim_shm::lock::{Mutex, MutexGuard};
+use verbsim_shm::biased::{self, BiasedGuard, BiasedMutex};
 
 use crate::context::Heritage;
 use crate::sharing::SharedPages;
@@ -34,21 +34,21 @@ impl State {
     }
 }
 
-static STATE: Mutex<State> = Mutex::new(State { engine: None, heritage: None });
+static STATE: BiasedMutex<State> = BiasedMutex::new(State { engine: None, heritage: None });
 static MAIN_THREAD_ENDED: AtomicBool = AtomicBool::new(false);
 static SPIN: AtomicU32 = AtomicU32::new(SPIN_ALONE);
 
 thread_local! {
-    static HELD_FOR_FORK: RefCell<Option<MutexGuard<'static, State>>> = const { RefCell::new(None) };
+    static HELD_FOR_FORK: RefCell<Option<BiasedGuard<State>>> = const { RefCell::new(None) };
 }
 
-#[inline]
-fn state() -> MutexGuard<'static, State> {
+#[inline(always)]
+fn state() -> BiasedGuard<State> {
     STATE.lock()
 }
 
 /// The engine, for one thread. Nothing may block while it is held.
-pub struct Guard(MutexGuard<'static, State>);
+pub struct Guard(BiasedGuard<State>);
 
 impl Deref for Guard {
     type Target = Engine;
@@ -67,25 +67,30 @@ impl DerefMut for Guard {
 }
 
 /// Takes the engine, and joins the fabric if this process has not yet.
-#[inline]
+#[inline(always)]
 pub fn lock() -> Result<Guard> {
     let state = state();
-    if state.engine.is_some() { Ok(Guard(state)) } else { start(state) }
+    if state.engine.is_some() {
+        return Ok(Guard(state));
+    }
+    // A forking thread takes libc's lock and then ours, so ours is not held while starting.
+    drop(state);
+    start()?;
+    Ok(Guard(self::state()))
 }
 
 /// The engine, if it has started and no thread keeps it for long.
 pub(crate) fn try_lock() -> Option<Guard> {
-    crate::diagnosis::lock(&STATE).filter(|state| state.engine.is_some()).map(Guard)
+    crate::diagnosis::persist(|| STATE.try_lock()).filter(|state| state.engine.is_some()).map(Guard)
 }
 
 #[cold]
-fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
+fn start() -> Result<()> {
     static FORK_HANDLERS: Once = Once::new();
-    // A forking thread takes libc's lock and then ours, so ours is not held here.
-    drop(held);
     FORK_HANDLERS.call_once(|| verbsim_shm::process::around_fork(before_fork, in_parent, in_child));
     let mut state = state();
     if state.engine.is_none() {
+        biased::allow_favourites();
         let mut engine = Engine::attach()?;
         if let Some(heritage) = state.heritage.take() {
             engine.inherit(heritage)?;
@@ -93,7 +98,7 @@ fn start(held: MutexGuard<'static, State>) -> Result<Guard> {
         engine.follow_faults();
         state.engine = Some(engine);
     }
-    Ok(Guard(state))
+    Ok(())
 }
 
 /// The main thread is ending without `exit`, so the process ends with the program's last thread.
@@ -106,7 +111,7 @@ pub fn main_thread_ends() {
 
 extern "C" fn before_fork() {
     let _ = HELD_FOR_FORK.try_with(|held| {
-        let mut state = state();
+        let mut state = STATE.lock_for_fork();
         if let Some(pages) = state.shared_pages() {
             pages.expect_child();
         }
@@ -125,9 +130,9 @@ extern "C" fn in_parent() {
 /// The child must not touch the parent's rings, nor keep its connections open.
 extern "C" fn in_child() {
     MAIN_THREAD_ENDED.store(false, Relaxed);
-    if let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take)
-        && let Some(mut engine) = state.engine.take()
-    {
+    let Ok(Some(mut state)) = HELD_FOR_FORK.try_with(RefCell::take) else { return };
+    state.forget_others();
+    if let Some(mut engine) = state.engine.take() {
         if let Some(pages) = engine.core.keys.shared.take() {
             pages.leave();
         }
@@ -136,22 +141,23 @@ extern "C" fn in_child() {
 }
 
 /// Hands up to `most` completions to `take`. A thread that keeps finding none gives way to others.
-#[inline]
-pub fn poll_cq(cq: Id<Cq>, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
+#[inline(always)]
+pub fn poll_cq(cq: Id<Cq>, most: usize, take: impl FnMut(&Completion)) -> Result<usize> {
     let mut engine = lock()?;
-    let count = engine.poll_cq(cq, most, &mut take)?;
-    let idle = engine.core.agenda.idle_polls;
-    if idle >= SPIN.load(Relaxed) && idle.is_multiple_of(SPIN_CROWDED) {
-        engine.serve_lazy();
-        engine.finish();
-        drop(engine);
-        give_way();
-        if count == 0 {
+    if engine.core.cqs.get(cq)?.is_empty() {
+        let idle = engine.poll();
+        if idle.is_multiple_of(SPIN_CROWDED) && idle >= SPIN.load(Relaxed) {
+            engine.serve_lazy();
+            engine.finish();
+            drop(engine);
+            give_way();
             // Much may have happened meanwhile, and the caller acts on "nothing" as on fresh news.
-            return lock()?.poll_cq(cq, most, take);
+            engine = lock()?;
+            engine.core.cqs.get(cq)?;
+            engine.poll();
         }
     }
-    Ok(count)
+    Ok(engine.take_completions(cq, most, take))
 }
 
 #[cold]

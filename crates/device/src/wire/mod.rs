@@ -111,6 +111,7 @@ impl Engine {
         if self.core.wire.epoll.is_some() { self.visit_sockets() } else { 0 }
     }
 
+    #[inline(never)]
     fn visit_sockets(&mut self) -> u32 {
         let wire = &mut self.core.wire;
         if !wire.ports.is_empty() {

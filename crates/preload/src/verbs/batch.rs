@@ -41,7 +41,8 @@ impl Batch {
             return Err(error);
         }
         let mut engine = lock()?;
-        let mut poster = engine.poster(qp.id)?;
+        let poster = engine.poster(qp.id)?;
+        let mut poster = if self.requests.len() > 1 { poster.all_or_none() } else { poster };
         let pushed = self.requests.iter_mut().try_for_each(|(request, part)| {
             if let Detail::Tso { header, .. } = &mut request.detail {
                 *header += self.inline.as_ptr() as u64;

@@ -13,6 +13,7 @@ use super::outcome::{Result, invalid, quick_status};
 use super::qp::Qp;
 use super::srq::Srq;
 use super::wq::Wq;
+use crate::barrier::catch;
 
 const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
 
@@ -99,7 +100,48 @@ fn along<T>(
     status
 }
 
+/// Posts a lone SEND of one entry, if it can go by the short way.
+#[inline(always)]
+unsafe fn send_short(qp: Handle<Qp>, wr: *const ibv_send_wr) -> Option<()> {
+    let qp = qp.optional().filter(|qp| qp.kind == QpType::Rc)?;
+    // SAFETY: the request is the caller's.
+    let wr = unsafe { wr.is_aligned().then(|| wr.as_ref())?? };
+    if !wr.next.is_null() || wr.num_sge != 1 || wr.sg_list.is_null() {
+        return None;
+    }
+    let request = SendRequest {
+        id: wr.wr_id,
+        opcode: match wr.opcode {
+            IBV_WR_SEND => Opcode::Send,
+            IBV_WR_SEND_WITH_IMM => Opcode::SendImmediate,
+            _ => return None,
+        },
+        flags: SendFlags::from_bits_truncate(wr.send_flags),
+        // SAFETY: the union holds integers.
+        immediate: unsafe { wr.__bindgen_anon_1.imm_data },
+        ..SendRequest::default()
+    };
+    // SAFETY: the request has one entry.
+    let entry = unsafe { wr.sg_list.cast::<Sge>().read_unaligned() };
+    lock().ok()?.post_short(qp.id, &request, entry).then_some(())
+}
+
 pub unsafe extern "C" fn send(
+    qp: Handle<Qp>,
+    first: *const ibv_send_wr,
+    bad: Option<&mut *const ibv_send_wr>,
+) -> c_int {
+    // SAFETY: the list is the caller's.
+    unsafe {
+        match catch(Some(libc::EIO), || send_short(qp, first).map(|()| 0)) {
+            Some(status) => status,
+            None => send_list(qp, first, bad),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn send_list(
     qp: Handle<Qp>,
     first: *const ibv_send_wr,
     bad: Option<&mut *const ibv_send_wr>,
@@ -130,8 +172,13 @@ unsafe fn receives(
         // SAFETY: the caller's list ends with a null pointer.
         let wr = unsafe { cursor.read_unaligned() };
         // SAFETY: a request has as many entries as it says.
-        let list = unsafe { packed_items(wr.sg_list.cast(), wr.num_sge as usize)? };
-        post(&mut engine, wr.wr_id, &list)?;
+        unsafe {
+            if wr.num_sge == 1 && !wr.sg_list.is_null() {
+                post(&mut engine, wr.wr_id, &[wr.sg_list.cast::<Sge>().read_unaligned()])?;
+            } else {
+                post(&mut engine, wr.wr_id, &packed_items(wr.sg_list.cast(), wr.num_sge as usize)?)?;
+            }
+        }
         *cursor = wr.next;
     }
     Ok(())
@@ -145,7 +192,7 @@ pub unsafe extern "C" fn receive(
     along("ibv_post_recv", first, bad, |cursor| {
         let qp = qp.get()?.id;
         // SAFETY: the list is the caller's.
-        unsafe { receives(cursor, |engine, id, list| engine.post_receive(qp, id, list)) }
+        unsafe { receives(cursor, #[inline(always)] |engine, id, list| engine.post_receive(qp, id, list)) }
     })
 }
 

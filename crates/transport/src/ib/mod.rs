@@ -5,6 +5,7 @@ mod raw;
 mod requester;
 mod responder;
 mod retry;
+mod short;
 
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub use retry::rnr_delay;
 use self::requester::Requester;
 use self::responder::Responder;
 use crate::{
-    AttrMask, Delivery, Event, Failure, Host, Note, QpAttr, ReceiveQueue, SendQueue, Source, Status,
+    AttrMask, Delivery, Event, Failure, Host, Note, QpAttr, ReceiveQueue, SendQueue, Status,
 };
 
 /// How a link wants its packets.
@@ -247,23 +248,6 @@ impl QueuePair {
             QpState::Sqe | QpState::Error => self.flush_sends(host),
             _ => {}
         }
-    }
-
-    /// A quick form of [`Self::transmit`] for the commonest request, on a link with lazy
-    /// acknowledgements: offers `link` the next one if it is an RC SEND of one packet. True if
-    /// that took it.
-    #[inline(always)]
-    pub fn send_short(&mut self, link: impl FnOnce(&Packet, Source) -> bool) -> bool {
-        let Context { kind, tuning, .. } = &self.context;
-        let ready = *kind == QpType::Rc && tuning.lazy_acks && self.state() == QpState::Rts;
-        ready
-            && self.has_unsent()
-            && self.requester.send_short(
-                &self.context,
-                &mut self.sends,
-                &mut self.responder.answers,
-                link,
-            )
     }
 
     /// How soon [`Self::respond`] should be called.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbsim_wire::packet::{Extra, Operation, Origin, Packet, Remote, Service, Syndrome};
+use verbsim_wire::packet::{Extra, Operation, Origin, Packet, Remote, Syndrome};
 use verbsim_wire::{Psn, QpState, QpType, Rkey};
 
 use super::Context;
@@ -77,54 +77,18 @@ impl Requester {
         Ok(())
     }
 
-    /// [`Self::start`] and [`Self::send`] in few instructions, for a new RC SEND of one packet.
-    /// False, with nothing changed, for any other request or if `link` declines.
+    /// Whether neither a pause nor the window holds back a new packet.
     #[inline(always)]
-    pub fn send_short(
-        &mut self,
-        qp: &Context,
-        queue: &mut SendQueue,
-        answers: &mut Answers,
-        link: impl FnOnce(&Packet, Source) -> bool,
-    ) -> bool {
-        let SendEntry { request, length, .. } = queue.entry(self.current);
-        let extra = match request.opcode {
-            Opcode::Send => Extra::None,
-            Opcode::SendImmediate => Extra::Immediate(request.immediate),
-            _ => return false,
-        };
-        let waits = self.current != self.started
-            || self.retry.is_paused()
-            || self.next.since(self.unacked) >= qp.tuning.window
-            || request.flags.contains(SendFlags::FENCE);
-        if waits || *length > qp.attr.mtu.bytes().into() {
-            return false;
-        }
-        let packet = Packet {
-            service: Service::Rc,
-            length: *length as u32,
-            solicited: request.flags.contains(SendFlags::SOLICITED),
-            ack_request: request.flags.contains(SendFlags::SIGNALED),
-            acknowledged: answers.plain_ack(),
-            extra,
-            ..qp.packet(self.next)
-        };
-        let source = match queue.inline(self.current) {
-            [] => Source::Local { list: queue.list(self.current), offset: 0 },
-            bytes => Source::Bytes(bytes),
-        };
-        if !link(&packet, source) {
-            return false;
-        }
-        if packet.acknowledged.is_some() {
-            answers.ack_sent();
-        }
-        let entry = queue.entry_mut(self.current);
-        (entry.psn, entry.packets) = (self.next, 1);
+    pub fn is_open(&self, qp: &Context) -> bool {
+        !self.retry.is_paused() && self.next.since(self.unacked) < qp.tuning.window
+    }
+
+    /// The only unsent request has gone, as one packet.
+    #[inline(always)]
+    pub fn sent_one(&mut self) {
         self.next = self.next.plus(1);
         self.started = self.started.wrapping_add(1);
         (self.current, self.cursor) = (self.started, self.next);
-        true
     }
 
     /// Gives the next request its PSNs, or executes it at once. False if it must wait.

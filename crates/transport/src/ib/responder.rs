@@ -62,8 +62,28 @@ impl Responder {
         self.expected
     }
 
+    #[inline]
     pub fn expect(&mut self, psn: Psn) {
         (self.expected, self.naked) = (psn, false);
+    }
+
+    /// Whether a packet with this number is in turn, with no message or receive in progress.
+    #[inline(always)]
+    pub fn awaits_message(&self, psn: Psn) -> bool {
+        psn == self.expected && matches!(self.partial, Partial::None) && !self.holding
+    }
+
+    /// The message that was awaited has been executed, and was this one reliable packet.
+    #[inline(always)]
+    pub fn took_message(&mut self, packet: &Packet) {
+        self.expect(packet.psn.plus(1));
+        self.answers.msn = self.answers.msn.wrapping_add(1);
+        self.answers.ack(packet.psn, packet.ack_request);
+    }
+
+    #[inline]
+    pub fn is_established(&self) -> bool {
+        self.established
     }
 
     /// The first packet in RTR raises an event.
@@ -323,33 +343,8 @@ impl Responder {
         length: u32,
         host: &mut impl Host,
     ) {
-        let (mut flags, immediate) = match packet.extra {
-            Extra::None => (CompletionFlags::empty(), 0),
-            Extra::Immediate(data) => (CompletionFlags::IMMEDIATE, data),
-            Extra::Invalidate(rkey) => (CompletionFlags::INVALIDATED, rkey.0),
-        };
-        flags.set(CompletionFlags::GRH, packet.origin.global);
-        let address = &qp.attr.path.address;
-        let (source_qpn, source_lid, service_level) = match packet.service {
-            Service::Ud => (packet.origin.qpn, packet.origin.lid, packet.origin.service_level),
-            _ => (qp.attr.remote_qpn, address.lid, address.service_level),
-        };
         self.holding = false;
-        host.complete(Completion {
-            id: self.receive.id,
-            opcode,
-            length,
-            immediate,
-            flags,
-            qpn: qp.qpn,
-            source_qpn,
-            source_lid,
-            service_level,
-            path_bits: packet.origin.path_bits,
-            pkey_index: qp.attr.path.pkey_index,
-            solicited: packet.solicited,
-            ..Completion::default()
-        });
+        host.complete(qp.arrival(self.receive.id, packet, opcode, length));
     }
 
     fn abandon(&mut self, qp: &Context, status: Status, host: &mut impl Host) {
@@ -380,6 +375,45 @@ impl Responder {
             while queue.take(&mut self.receive) {
                 self.abandon(qp, Status::Flushed, host);
             }
+        }
+    }
+}
+
+impl Context {
+    /// The completion of receive `id`, whose message ends with `packet`.
+    #[inline(always)]
+    pub(super) fn arrival(
+        &self,
+        id: u64,
+        packet: &Packet,
+        opcode: CompletionOpcode,
+        length: u32,
+    ) -> Completion {
+        let (mut flags, immediate) = match packet.extra {
+            Extra::None => (CompletionFlags::empty(), 0),
+            Extra::Immediate(data) => (CompletionFlags::IMMEDIATE, data),
+            Extra::Invalidate(rkey) => (CompletionFlags::INVALIDATED, rkey.0),
+        };
+        flags.set(CompletionFlags::GRH, packet.origin.global);
+        let address = &self.attr.path.address;
+        let (source_qpn, source_lid, service_level) = match packet.service {
+            Service::Ud => (packet.origin.qpn, packet.origin.lid, packet.origin.service_level),
+            _ => (self.attr.remote_qpn, address.lid, address.service_level),
+        };
+        Completion {
+            id,
+            opcode,
+            length,
+            immediate,
+            flags,
+            qpn: self.qpn,
+            source_qpn,
+            source_lid,
+            service_level,
+            path_bits: packet.origin.path_bits,
+            pkey_index: self.attr.path.pkey_index,
+            solicited: packet.solicited,
+            ..Completion::default()
         }
     }
 }
