@@ -91,6 +91,11 @@ impl Port {
         self.rate
     }
 
+    /// Whether its cable has been pulled out, at either end.
+    pub fn is_unplugged(&self) -> bool {
+        self.unplugged
+    }
+
     pub fn state(&self) -> PortState {
         match self.info.state {
             2 => PortState::Init,

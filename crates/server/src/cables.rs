@@ -11,6 +11,7 @@ impl Server {
     pub(crate) fn set_cables(&mut self, name: &str, plugged: bool) -> Result<(), Refusal> {
         let ports = find_cables(self.fabric.topology(), name);
         for port in ports.map_err(|cause| Refusal::new(Errno::NODEV, cause))? {
+            self.faults.flaps.forget(&self.fabric, port);
             self.fabric.set_cable(port, plugged);
         }
         // The built-in manager has swept by the time that the command returns.

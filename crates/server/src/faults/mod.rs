@@ -5,6 +5,8 @@
 mod events;
 mod mads;
 pub(crate) mod option;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,15 +18,15 @@ use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 use verbsim_fabric::Heading;
 use verbsim_fabric::counters::ErrorCounter;
-use verbsim_fabric::topology::PortId;
 use verbsim_fault::{Effect, Fault, Start, mix};
 use verbsim_ipc::Frame;
 use verbsim_ipc::adapter::Link;
 use verbsim_ipc::fault::{Armed, Listing, Reply, Request, Status};
 use verbsim_ipc::message::{Notice, Refusal};
-use verbsim_ipc::route::{Destination, ProcessId};
+use verbsim_ipc::route::Destination;
 use verbsim_shm::table::{MAX_FAULTS, Table};
 
+use self::events::Flaps;
 use self::mads::MadLoss;
 use crate::{Caller, Server};
 
@@ -33,6 +35,7 @@ pub(crate) struct Faults {
     entries: BTreeMap<u32, Entry>,
     last: u32,
     mads: MadLoss,
+    pub flaps: Flaps,
 }
 
 struct Entry {
@@ -46,8 +49,6 @@ struct Entry {
     struck: u64,
     /// The nodes on which an event has happened. It does not happen twice.
     happened: FxHashSet<usize>,
-    /// The ports that a flap holds down.
-    unplugged: Vec<PortId>,
     /// Whether a partition stands.
     severs: bool,
 }
@@ -59,7 +60,13 @@ impl Faults {
             let _ = getrandom(&mut bytes, GetRandomFlags::INSECURE);
             u32::from_ne_bytes(bytes).into()
         });
-        Self { seed, entries: BTreeMap::new(), last: 0, mads: MadLoss::default() }
+        Self {
+            seed,
+            entries: BTreeMap::new(),
+            last: 0,
+            mads: MadLoss::default(),
+            flaps: Flaps::default(),
+        }
     }
 
     /// Keeps the counts of a process whose table is about to go.
@@ -105,7 +112,7 @@ impl Server {
             Request::Armed => Ok(Reply::Armed(self.armed_faults(caller.node))),
             Request::Corrupted(to) => self.count_corruption(caller.node, to).map(|()| Reply::Done),
             Request::Struck { id, port } => {
-                self.happen(id, caller.node, Some(port));
+                self.happen(id, caller.node..caller.node + 1, Some(port));
                 Ok(Reply::Done)
             }
         };
@@ -138,7 +145,6 @@ impl Server {
                 matched: 0,
                 struck: 0,
                 happened: FxHashSet::default(),
-                unplugged: Vec::new(),
                 severs: false,
             };
             self.faults.entries.insert(id, entry);
@@ -166,7 +172,9 @@ impl Server {
         if fault.port.is_some_and(|port| usize::from(port) > ports) {
             return Err(format!("the node's ports are numbered from 1 to {ports}"));
         }
-        let on_packets = fault.effect.shapes_packets() || fault.effect == Effect::MadDrop;
+        let on_packets = fault.effect.shapes_packets()
+            || matches!(fault.effect, Effect::MadDrop | Effect::Partition(_))
+            || (fault.effect.is_event() && fault.waits_for_traffic());
         if self.options.link() == Link::Iwarp && on_packets {
             return Err(
                 "iWARP runs over the kernel's TCP, and has no packets or MADs of its own".into()
@@ -196,7 +204,7 @@ impl Server {
             return Err(refuse(format!("there is no fault {id}; `verbsim fault list` shows them")));
         }
         for status in &listing.faults {
-            self.event_over(status.id.into());
+            self.undo_event(status.id, |_| true);
             self.faults.entries.remove(&status.id);
         }
         self.install_mad_loss();
@@ -235,9 +243,5 @@ impl Server {
             self.fabric.count_error(path.destination, ErrorCounter::RcvErrors);
         }
         Ok(())
-    }
-
-    fn processes_on(&self, node: usize) -> Vec<ProcessId> {
-        self.verbs.processes().filter(|it| it.caller.node == node).map(|it| it.id).collect()
     }
 }

@@ -27,7 +27,7 @@ impl View<'_> {
             Kind::Srq => (resource::Kind::Srq, Vec::new()),
             Kind::Context => (resource::Kind::Context, Vec::new()),
         };
-        for process in self.server.verbs.processes().filter(|it| it.caller.node == self.node) {
+        for process in self.server.verbs.on_node(self.node) {
             let on_device = || process.resources.iter().filter(|(key, _)| key.0 == device);
             let mut users: FxHashMap<Number, Vec<u32>> = FxHashMap::default();
             for ((_, _, user), resource) in on_device() {

@@ -81,6 +81,11 @@ impl Verbs {
         self.processes.values()
     }
 
+    /// In no particular order.
+    pub fn on_node(&self, node: usize) -> impl Iterator<Item = &Process> {
+        self.processes().filter(move |process| process.caller.node == node)
+    }
+
     pub fn process(&self, id: ProcessId) -> Option<&Process> {
         self.processes.get(&id)
     }

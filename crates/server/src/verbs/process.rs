@@ -175,6 +175,12 @@ impl Server {
         }
     }
 
+    pub(crate) fn notify_node(&mut self, node: usize, notice: &Notice) {
+        for id in self.verbs.on_node(node).map(|process| process.id).collect::<Vec<_>>() {
+            self.notify(id, notice, &[]);
+        }
+    }
+
     /// Either of a process's connections has closed.
     pub(crate) fn verbs_closed(&mut self, caller: Caller) {
         let Some(id) = self.verbs.by_client.get(&caller.id).copied() else { return };

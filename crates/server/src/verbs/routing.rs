@@ -142,12 +142,7 @@ impl Server {
     /// Tells each process on the port's node.
     pub(crate) fn announce(&mut self, port: PortId, event: PortEvent) {
         let Some(interface) = self.nodes.by_port(port) else { return };
-        let notice = Notice::Port(interface.port, event);
-        let there = self.verbs.processes().filter(|process| process.caller.node == interface.node);
-        let there: Vec<_> = there.map(|process| process.id).collect();
         self.verbs.board.advance();
-        for id in there {
-            self.notify(id, &notice, &[]);
-        }
+        self.notify_node(interface.node, &Notice::Port(interface.port, event));
     }
 }

@@ -80,7 +80,7 @@ impl Server {
     pub fn adapter_counter(&self, id: PortId, counter: Counter) -> u64 {
         let Some(interface) = self.nodes.by_port(id) else { return 0 };
         let port = interface.port;
-        let there = self.verbs.processes().filter(|process| process.caller.node == interface.node);
+        let there = self.verbs.on_node(interface.node);
         let retired = self.verbs.retired.get(&id).map_or(0, |counts| counts[counter as usize]);
         there
             .map(|it| it.table.counter(port.device, port.port, counter).get())
