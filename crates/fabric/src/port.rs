@@ -234,8 +234,8 @@ impl Fabric {
         }
     }
 
-    /// Counts a packet that a UD queue pair of this port dropped for its Q_Key.
-    pub fn count_qkey_violation(&mut self, id: PortId) {
+    /// Counts a packet that QP 1 of this port dropped for its Q_Key.
+    pub(crate) fn count_qkey_violation(&mut self, id: PortId) {
         let count = &mut self.port_mut(id).info.qkey_violations;
         *count = count.saturating_add(1);
     }

@@ -50,7 +50,7 @@ fn find_cables(topology: &Topology, name: &str) -> Result<Vec<PortId>, String> {
 
 /// A host's adapters, `HOST/DEVICE`, or the one node with this GUID or description.
 fn find_nodes(topology: &Topology, name: &str) -> Result<Vec<NodeId>, String> {
-    let host = |name: &str| topology.hosts.iter().find(|host| host.name.eq_ignore_ascii_case(name));
+    let host = |name: &str| topology.host_named(name).map(|index| &topology.hosts[index]);
     if let Some(host) = host(name) {
         return Ok(host.adapters.clone());
     }
@@ -90,6 +90,14 @@ mod tests {
         assert_eq!(found(&topology, &format!("{}/1", topology.nodes[1].guid)), [(1, 1)]);
         assert_eq!(found(&topology, "MF0;core:MQM8700/U1").len(), 8);
         assert_eq!(found(&topology, "MF0;core:MQM8700/U1/7"), [(4, 7)]);
+    }
+
+    #[test]
+    fn a_hosts_name_needs_no_domain() {
+        let mut topology = Topology::generate(2, 2, 1).unwrap();
+        topology.hosts[1].name = "gpu1.cluster".into();
+        assert_eq!(found(&topology, "gpu1"), [(2, 1), (3, 1)]);
+        assert_eq!(found(&topology, "gpu1/vsim1/1"), [(3, 1)]);
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl Server {
         let (packet, Sent { port, to, mad, .. }) = (self.mad_packet(sent), sent);
         if self.options.link() == Link::Ib {
             let is_directed = mad.class() == Class::SUBNET_DIRECTED && to.lid == Lid::PERMISSIVE;
-            let own = Lid(self.fabric.port(*port).info().lid.0 | u16::from(to.path_bits));
+            let own = self.fabric.source_lid(*port, to.path_bits);
             let source = self.fabric.gid(*port, to.gid_index.into()).unwrap_or_default();
             let route = Route {
                 source: if is_directed { Lid::PERMISSIVE } else { own },
@@ -80,5 +80,29 @@ impl Server {
             self.capture.as_mut()?.datagram(&flow, 0, &roce::encode(&flow, &packet, mad.bytes()));
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use verbsim_fabric::mad::Address;
+    use verbsim_wire::mad::{Mad, Method};
+
+    use super::*;
+    use crate::Options;
+
+    #[test]
+    fn path_bits_beyond_the_lmc_are_not_in_the_source_lid() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("capture");
+        let options = Options { capture: Some(file.clone()), ..Options::default() };
+        let mut server = Server::new(options, directory.path()).unwrap();
+        let (port, mad) = (server.nodes.interfaces(0)[0].id, Mad::new(Class(9), 1, Method::GET, 1));
+        let to = Address { path_bits: 2, ..Address::gsi(Lid(2)) };
+        server.record_mad(&Sent { port, qpn: Qpn::GSI, to, mad: mad.clone() }).unwrap();
+        let bytes = std::fs::read(file).unwrap();
+        let start = bytes.windows(Mad::SIZE).position(|it| it == mad.bytes()).unwrap();
+        // The SLID ends the LRH, and the BTH and DETH take 20 bytes.
+        assert_eq!(bytes[start - 22..][..2], [0, 1]);
     }
 }

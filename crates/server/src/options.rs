@@ -147,7 +147,14 @@ impl Options {
                     (_, value) => drop(merged.insert(name, value)),
                 }
             }
-            self = serde_json::from_value(merged.into()).map_err(|e| ConfigError::new(path, e))?;
+            let mut merged: Self =
+                serde_json::from_value(merged.into()).map_err(|e| ConfigError::new(path, e))?;
+            // JSON does not keep a path that is not UTF-8.
+            let sources = self.paths().into_iter().zip(file.paths());
+            for (path, (flag, key)) in merged.paths().into_iter().zip(sources) {
+                *path = flag.take().or(key.take());
+            }
+            self = merged;
         }
         for path in self.paths().into_iter().flatten() {
             *path = std::path::absolute(&path).unwrap_or(path.clone());
@@ -184,7 +191,13 @@ impl Options {
     }
 
     fn given(&self) -> Map<String, Value> {
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else { return Map::new() };
+        let mut options = self.clone();
+        for path in options.paths().into_iter().flatten() {
+            *path = path.to_string_lossy().into_owned().into();
+        }
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(options) else {
+            return Map::new();
+        };
         fields.retain(|_, value| {
             !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
         });

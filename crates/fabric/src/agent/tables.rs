@@ -75,6 +75,10 @@ impl Fabric {
                     std::mem::replace(&mut self.port_mut(id).extra().aliases[index - 1], guid);
                 if old != self.guid(id, 0) && self.guids.get(&old) == Some(&id) {
                     self.guids.remove(&old);
+                    // An alias that is being moved is on two ports for a while.
+                    let has_it = |&it: &PortId| (1..GUIDS).any(|n| self.guid(it, n) == old);
+                    let heir = if old.0 == 0 { None } else { self.end_ports().find(has_it) };
+                    self.guids.extend(heir.map(|heir| (old, heir)));
                 }
                 self.guids.entry(guid).or_insert(id);
                 self.routes_changed = true;

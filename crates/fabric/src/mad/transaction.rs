@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use verbsim_ipc::adapter::Link;
-use verbsim_wire::Qpn;
 use verbsim_wire::mad::{Class, Mad, Method, Status};
 
 use super::registry::Agent;
@@ -183,7 +182,6 @@ impl Fabric {
         if mad.class() == Class::SUBNET_DIRECTED {
             directed::turn_back(&mut mad);
         }
-        debug_assert_eq!(from.qpn == Qpn::SMI, mad.class().is_subnet());
         self.transmit(self.end_port(entry), from, mad);
     }
 

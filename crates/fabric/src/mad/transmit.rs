@@ -142,7 +142,8 @@ impl Fabric {
         outcome.inspect_err(|&dropped| self.count_drop(dropped)).ok()
     }
 
-    fn source_lid(&self, port: PortId, path_bits: u8) -> Lid {
+    /// The LID that a port sends from. Path bits beyond its LMC are ignored.
+    pub fn source_lid(&self, port: PortId, path_bits: u8) -> Lid {
         let info = &self.port(port).info;
         Lid(info.lid.0 | u16::from(path_bits) & ((1 << info.lmc) - 1))
     }

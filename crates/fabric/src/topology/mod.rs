@@ -167,14 +167,18 @@ impl Topology {
         }
     }
 
-    /// The index of the host with this name, or with an adapter that has this node or port GUID.
-    /// A name may leave out its domain if that leaves no doubt.
-    pub fn find_host(&self, name: &str) -> Option<usize> {
+    /// The index of the host with this name, which may leave out its domain if that leaves no doubt.
+    pub fn host_named(&self, name: &str) -> Option<usize> {
         let by_name = self.hosts.iter().position(|host| host.name.eq_ignore_ascii_case(name));
         let short_name = |host: &Host| host.name.split('.').next().map(str::to_ascii_lowercase);
         let wanted = Some(name.to_ascii_lowercase());
         let mut short = (0..self.hosts.len()).filter(|&it| short_name(&self.hosts[it]) == wanted);
-        by_name.or_else(|| short.next().filter(|_| short.next().is_none())).or_else(|| {
+        by_name.or_else(|| short.next().filter(|_| short.next().is_none()))
+    }
+
+    /// The index of the host so [named](Self::host_named), or with this node or port GUID.
+    pub fn find_host(&self, name: &str) -> Option<usize> {
+        self.host_named(name).or_else(|| {
             let node = self.find_guid(parse_guid(name)?)?;
             self.hosts.iter().position(|host| host.adapters.contains(&node))
         })

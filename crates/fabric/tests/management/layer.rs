@@ -124,3 +124,16 @@ fn ethernet_carries_mads_by_gid_and_has_no_qp0() {
         rig.fabric.register(rig.mailbox, Registration::new(None, Class::SUBNET, 1, &[])).is_err()
     );
 }
+
+#[test]
+fn a_request_from_qp0_of_a_real_network_gets_no_answer() {
+    let mut rig = Rig::new();
+    let from = Address { qpn: Qpn::SMI, ..Address::gsi(Lid(1)) };
+    rig.fabric.receive_from_wire(
+        port(1, 1),
+        from,
+        Mad::new(Class(0x0a), 1, Method::GET, 1),
+        rig.now,
+    );
+    assert!(rig.wait(TIMEOUT).is_empty());
+}

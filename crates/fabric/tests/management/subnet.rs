@@ -4,11 +4,11 @@ use verbsim_fabric::mad::{Address, Outgoing};
 use verbsim_fabric::topology::{Rate, Speed, Width};
 use verbsim_fabric::{Event, Options};
 use verbsim_ipc::adapter::{PortEvent, PortState};
-use verbsim_wire::Lid;
 use verbsim_wire::mad::general::Notice;
 use verbsim_wire::mad::smp::attribute::*;
 use verbsim_wire::mad::smp::{DirectedRoute, NodeInfo, PortInfo, capability, trap};
 use verbsim_wire::mad::{Class, Mad, Method, Status};
+use verbsim_wire::{Gid, Guid, Lid};
 
 use crate::rig::*;
 
@@ -176,4 +176,15 @@ fn a_trap_goes_to_the_master_and_repeats_until_it_is_repressed() {
     assert_eq!(repress(traps[0].mad.tid() + 1), 2);
     assert_eq!(repress(traps[0].mad.tid()), 0);
     assert_eq!(rig.fabric.deadline(), None);
+}
+
+#[test]
+fn an_alias_guid_can_be_set_on_its_new_port_before_it_leaves_the_old() {
+    let mut rig = Rig::new();
+    let mut set = |lid, alias: u64| {
+        rig.set(lid, GUID_INFO, 0, [[0; 8], alias.to_be_bytes()].as_flattened());
+        rig.fabric.port_of_gid(Gid::new(Gid::DEFAULT_PREFIX, Guid(77)))
+    };
+    let (old, new) = (Some(port(0, 1)), Some(port(1, 1)));
+    assert_eq!([set(1, 77), set(2, 77), set(1, 0), set(2, 0)], [old, old, new, None]);
 }

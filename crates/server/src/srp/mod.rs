@@ -184,7 +184,12 @@ impl Server {
         host.status = status;
         let root = verbsim_ipc::sysfs::root(&self.directory, self.nodes.name(session.node));
         if is_new {
-            scsi_host::create(&root, host, &session.login, session.source)?;
+            if let Err(error) = scsi_host::create(&root, host, &session.login, session.source) {
+                session.host = None;
+                let cause = format!("cannot write scsi_host: {error}");
+                self.end_login(id, Refusal::new(Errno::IO, cause));
+                return Err(error);
+            }
             let asker = session.asker;
             self.finish_line(asker, Ok(()));
         }

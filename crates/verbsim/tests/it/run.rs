@@ -198,6 +198,27 @@ fn a_configuration_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_path_that_is_not_utf8_loses_no_option() {
+    let script = r#"odd=$'\xff'; mkdir $odd; printf 'link = "roce"\ncapture = "key"' >$odd/lab.toml
+        inner='verbsim run --link roce --hosts 4 --node node3 -- true'
+        verbsim run --config $odd/lab.toml --hosts 4 -- $inner; test -s $odd/key
+        verbsim run --config $odd/lab.toml --hosts 4 --capture $odd/flag -- $inner; test -s $odd/flag
+        fails verbsim run -- verbsim run --hosts 4 --capture $odd/flag -- true"#;
+    Sandbox::new().shell(script).success().stderr_has("cannot join with");
+}
+
+#[test]
+fn a_login_fails_if_the_runtime_directory_cannot_hold_it() {
+    let helpers = concat!(include_str!("management/helpers.sh"), include_str!("srp/helpers.sh"));
+    let script = r#"truncate -s 1M a; serve node1 --disk a --id-ext 1
+        obstacle=$(verbsim sysfs)/../scsi_host; touch $obstacle
+        fails log_in "$(<node1.lines)"; has_logins ''
+        rm $obstacle; log_in "$(<node1.lines)"; has_logins 1"#;
+    let outcome = Sandbox::new().run("", &format!("{helpers}\n{script}"));
+    outcome.success().stderr_has("node0: add_target: cannot write scsi_host");
+}
+
+#[test]
 fn a_bad_configuration_points_at_its_line() {
     let sandbox = Sandbox::new();
     for (text, cause) in [
