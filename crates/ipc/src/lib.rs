@@ -1,4 +1,4 @@
-//! Messages between a process and its fabric.
+//! Messages between a process and its fabric, and the decoding of users' text files.
 //!
 //! Both ends come from one build, so this format may change between releases.
 
@@ -20,6 +20,7 @@ pub mod route;
 pub mod session;
 pub mod srp;
 pub mod sysfs;
+pub mod text;
 pub mod umad;
 pub mod wire;
 pub mod xrc;

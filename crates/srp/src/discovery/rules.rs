@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use verbsim_ipc::srp::{Identity, Login, LoginError, hexadecimal};
+use verbsim_ipc::text;
 
 /// What an allow rule may add to a login.
 const OPTIONS: [&str; 9] = [
@@ -70,7 +71,7 @@ pub struct Rules(Vec<Rule>);
 
 impl Rules {
     pub fn load(path: &Path) -> Result<Self, RulesError> {
-        let text = crate::text::read(path).map_err(|error| RulesError::Io(path.into(), error))?;
+        let text = text::read(path).map_err(|error| RulesError::Io(path.into(), error))?;
         Self::parse(&text).map_err(|(line, error)| RulesError::Rule(path.into(), line, error))
     }
 
@@ -165,7 +166,7 @@ mod tests {
             CLEAN.replace(' ', "").into(),
             utf16,
         ];
-        for form in forms.map(|bytes| crate::text::decode(&bytes)) {
+        for form in forms.map(|bytes| text::plain(&bytes)) {
             assert_eq!(Rules::parse(&form), Rules::parse(CLEAN), "{form}");
         }
     }

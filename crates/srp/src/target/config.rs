@@ -41,7 +41,8 @@ pub enum ConfigError {
 impl TargetConfig {
     /// A relative path to a disk starts from the file's directory.
     pub fn load(path: &Path) -> Result<Vec<Self>, ConfigError> {
-        let text = crate::text::read(path).map_err(|error| ConfigError::Io(path.into(), error))?;
+        let text = verbsim_ipc::text::read_toml(path)
+            .map_err(|error| ConfigError::Io(path.into(), error))?;
         let File { target: mut targets } = toml::from_str(&text).map_err(|error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
             let line = before.filter(|byte| **byte == b'\n').count() + 1;

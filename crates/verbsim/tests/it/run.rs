@@ -187,8 +187,9 @@ fn a_configuration_reads_the_same_however_it_was_saved() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = clean.chars().map(|c| c as u8).collect();
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes();
+    let [mac, pasted] = [('\n', "\r"), (' ', "\u{a0}")].map(|(a, b)| clean.replace(a, b).into());
     let sandbox = Sandbox::new();
-    for saved in [clean.into(), windows, clean.replace('\n', "\r").into_bytes(), utf16, latin1] {
+    for saved in [clean.into(), windows, mac, pasted, utf16, latin1] {
         sandbox.write("lab.toml", saved);
         sandbox.run("--config lab.toml", "verbsim run --link roce --hosts 3 -- true").success();
     }

@@ -14,37 +14,12 @@ const SIGNATURES: [(&[u8], &str); 7] = [
     (b"{\\rtf", "an RTF document"),
 ];
 
-/// Decodes UTF-8, UTF-16 and UTF-32. Bytes that are not UTF-8 are taken for Latin-1.
+/// Decodes a file, unless it is of a kind that is known not to be text.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Cause> {
     if let Some((_, kind)) = SIGNATURES.iter().find(|(magic, _)| bytes.starts_with(magic)) {
         return Err(Cause::NotText(kind));
     }
-    Ok(match bytes {
-        [0xff, 0xfe, 0, 0, ..] => utf32(bytes, u32::from_le_bytes).into(),
-        [0, 0, 0xfe, 0xff, ..] => utf32(bytes, u32::from_be_bytes).into(),
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes).into(),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes).into(),
-        _ => str::from_utf8(bytes).map_or_else(|_| latin1_where_needed(bytes).into(), Cow::from),
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-    char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> String {
-    let chars = bytes.as_chunks().0.iter().map(|quad| char::from_u32(unit(*quad)));
-    chars.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
-}
-
-fn latin1_where_needed(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
-    }
-    text
+    Ok(verbsim_ipc::text::decode(bytes))
 }
 
 /// Splits at LF, with any CRs before it, or at CR in a file that has no other line ends.
