@@ -49,7 +49,7 @@ impl Port {
     /// Prefers the entry that makes the port a full member.
     pub(crate) fn pkey_index(&self, pkey: Pkey) -> Option<u16> {
         let find = |key: u16| self.pkeys.iter().position(|it| it.0 == key && it.base() != 0);
-        find(pkey.0 | 0x8000).or_else(|| find(pkey.base())).map(|index| index as u16)
+        find(pkey.full().0).or_else(|| find(pkey.base())).map(|index| index as u16)
     }
 }
 

@@ -7,8 +7,6 @@ use verbsim_wire::{Gid, Mtu};
 
 use crate::Group;
 
-const LINK_LOCAL_SCOPE: u8 = 2;
-
 pub(crate) fn path_record(path: &Path, service_id: u64) -> PathRecord {
     PathRecord {
         service_id,
@@ -72,7 +70,7 @@ fn membership(method: Method, components: u64, group: &Group, send_only: bool) -
         port_gid: group.path.source_gid,
         qkey: group.qkey,
         pkey: group.path.pkey,
-        scope: LINK_LOCAL_SCOPE,
+        scope: Gid::LINK_LOCAL_SCOPE,
         join_state: if send_only { join::SEND_ONLY_FULL } else { join::FULL },
         ..MemberRecord::default()
     };

@@ -204,7 +204,7 @@ impl Fabric {
         self.topology.port(id).cable.map(|cable| cable.peer)
     }
 
-    pub fn port_of_lid(&self, lid: Lid) -> Option<PortId> {
+    pub(crate) fn port_of_lid(&self, lid: Lid) -> Option<PortId> {
         let port = (*self.lids.get(usize::from(lid.0))?)?;
         self.port(port).has_lid(lid).then_some(port)
     }

@@ -1,4 +1,4 @@
-//! An InfiniBand subnet with no I/O and no clock.
+//! An InfiniBand subnet with no clock, and no I/O except to read topology files.
 
 pub mod topology;
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use verbsim_ipc::adapter::{Link, PortState};
-use verbsim_ipc::route::NoRoute;
+use verbsim_ipc::route::{Destination, NoRoute};
 use verbsim_wire::{Gid, Lid, Pkey};
 
 use crate::Fabric;
@@ -32,7 +32,13 @@ impl Heading {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+impl From<Destination> for Heading {
+    fn from(Destination { lid, gid, service_level, pkey, .. }: Destination) -> Self {
+        Self { lid, gid, service_level, pkey }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
     pub source: PortId,
     /// An end port.

@@ -87,10 +87,6 @@ impl Port {
         &self.info
     }
 
-    pub fn rate(&self) -> Rate {
-        self.rate
-    }
-
     /// Whether its cable has been pulled out, at either end.
     pub fn is_unplugged(&self) -> bool {
         self.unplugged
@@ -118,7 +114,7 @@ impl Port {
         find(true).or_else(|| find(false))
     }
 
-    pub fn has_lid(&self, lid: Lid) -> bool {
+    pub(crate) fn has_lid(&self, lid: Lid) -> bool {
         self.info.lid.0 != 0 && (self.info.lid.0 ^ lid.0) >> self.info.lmc == 0
     }
 
@@ -161,7 +157,6 @@ impl Fabric {
             subnet_timeout: info.subnet_timeout,
             bad_pkeys: info.pkey_violations.into(),
             bad_qkeys: info.qkey_violations.into(),
-            mac: self.interface(id).map_or([0; 6], |interface| interface.mac),
             gids: (0..GUIDS).map(|index| self.gid_entry(id, index)).collect(),
             pkeys,
         }
@@ -186,7 +181,7 @@ impl Fabric {
         }
     }
 
-    pub fn pkey_capacity(&self, id: PortId) -> u16 {
+    pub(crate) fn pkey_capacity(&self, id: PortId) -> u16 {
         match self.link {
             Link::Ib if self.is_switch(id.node) => SWITCH_PKEYS,
             Link::Ib => ADAPTER_PKEYS,

@@ -41,10 +41,6 @@ impl Switch {
         Self { info, linear: Vec::new(), multicast: BTreeMap::new() }
     }
 
-    pub fn info(&self) -> &SwitchInfo {
-        &self.info
-    }
-
     /// The port through which packets for a unicast LID leave.
     pub fn route(&self, lid: Lid) -> Option<u8> {
         let port = *self.linear.get(usize::from(lid.0))?;
@@ -52,7 +48,7 @@ impl Switch {
     }
 
     /// The ports through which packets for a multicast LID leave.
-    pub fn multicast_ports(&self, lid: Lid) -> impl Iterator<Item = u8> {
+    pub(crate) fn multicast_ports(&self, lid: Lid) -> impl Iterator<Item = u8> {
         let top = self.info.multicast_top;
         let mask = self.multicast.get(&lid).filter(|_| top.0 == 0 || lid <= top);
         mask.into_iter().flat_map(|mask| {
@@ -79,7 +75,7 @@ impl Switch {
     }
 
     /// A block of the MulticastForwardingTable attribute, for ports `16 * position` and up.
-    pub fn multicast_block(&self, block: u16, position: usize) -> [u8; 64] {
+    pub(crate) fn multicast_block(&self, block: u16, position: usize) -> [u8; 64] {
         let mut bytes = [0; 64];
         for (entry, lid) in bytes.as_chunks_mut().0.iter_mut().zip(block_lids(block)) {
             *entry = self.multicast.get(&lid).map_or(0, |mask| mask[position]).to_be_bytes();

@@ -34,7 +34,6 @@ impl Node for Sample {
             subnet_timeout: 18,
             bad_pkeys: 0,
             bad_qkeys: 0,
-            mac: [2, 0, 0, 0, 0, 1],
             gids: vec![Some(GidEntry { gid, kind: GidType::Ib, interface: 0 }), None],
             pkeys: vec![Pkey::DEFAULT],
         };
@@ -50,7 +49,7 @@ impl Node for Sample {
             ports: 1,
             limits: Limits::default(),
         };
-        let interface = Some(Interface {
+        let interface = Interface {
             index: 9,
             name: "ib0".into(),
             link: Link::Ib,
@@ -59,7 +58,7 @@ impl Node for Sample {
             hardware_address: vec![0; 20],
             mtu: 4092,
             running: true,
-        });
+        };
         let ports = vec![Port { info: port, interface, umad: Some(0) }];
         vec![Device { info, description: "node0".into(), ports }]
     }

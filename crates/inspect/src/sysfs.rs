@@ -120,11 +120,9 @@ impl Tree {
 
         for (number, port) in (1..).zip(&device.ports) {
             self.port(&format!("{directory}/ports/{number}"), info.link, port);
-            if let Some(interface) = &port.interface {
-                let net = self.interface(interface, &port.info, number);
-                self.link(format!("{parent}/net/{}", interface.name), &net);
-                self.link(format!("{net}/device"), &parent);
-            }
+            let net = self.interface(&port.interface, &port.info, number);
+            self.link(format!("{parent}/net/{}", port.interface.name), &net);
+            self.link(format!("{net}/device"), &parent);
             if info.link == Link::Ib {
                 let srp = self.member("infiniband_srp", &format!("srp-{}-{number}", info.name));
                 self.0.insert(format!("{srp}/add_target"), Entry::File(String::new()));
@@ -167,8 +165,8 @@ impl Tree {
             let Some(entry) = entry else { continue };
             let kind = if entry.kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
             self.file(&types, index, kind);
-            if let Some(interface) = port.interface.as_ref().filter(|_| link != Link::Ib) {
-                self.file(&ndevs, index, &interface.name);
+            if link != Link::Ib {
+                self.file(&ndevs, index, &port.interface.name);
             }
         }
         if link != Link::Iwarp {

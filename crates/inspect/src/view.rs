@@ -34,7 +34,7 @@ impl Device {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     pub info: PortInfo,
-    pub interface: Option<Interface>,
+    pub interface: Interface,
     /// The N of `umadN`. An iWARP port has none.
     pub umad: Option<u32>,
 }
@@ -105,11 +105,11 @@ pub struct Object {
 pub enum Detail {
     Context,
     Pd {
-        context: Option<u32>,
+        context: u32,
         users: u64,
     },
     Cq {
-        context: Option<u32>,
+        context: u32,
         entries: u32,
         users: u64,
     },

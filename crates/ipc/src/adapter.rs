@@ -143,7 +143,6 @@ pub struct PortInfo {
     pub subnet_timeout: u8,
     pub bad_pkeys: u32,
     pub bad_qkeys: u32,
-    pub mac: [u8; 6],
     /// The whole table; `None` is an unused entry.
     pub gids: Vec<Option<GidEntry>>,
     pub pkeys: Vec<Pkey>,

@@ -95,7 +95,12 @@ impl Client {
 
 impl Server {
     /// Queues a frame. A client that cannot take it is closed, but never inside this call.
-    pub fn send<T: Serialize + ?Sized>(&mut self, id: ClientId, message: &T, fds: &[BorrowedFd]) {
+    pub(crate) fn send<T: Serialize + ?Sized>(
+        &mut self,
+        id: ClientId,
+        message: &T,
+        fds: &[BorrowedFd],
+    ) {
         let Some(client) = self.clients.get_mut(&id).filter(|client| !client.broken) else {
             return;
         };
@@ -112,17 +117,17 @@ impl Server {
     }
 
     /// The bytes queued for a client, for a service that would rather drop than queue.
-    pub fn backlog(&self, id: ClientId) -> usize {
+    pub(crate) fn backlog(&self, id: ClientId) -> usize {
         self.clients.get(&id).map_or(0, |client| client.backlog)
     }
 
     /// Makes a client of a stream socket that `like` passed, with the same service and node.
-    pub fn adopt(&mut self, socket: OwnedFd, like: Caller) -> io::Result<ClientId> {
+    pub(crate) fn adopt(&mut self, socket: OwnedFd, like: Caller) -> io::Result<ClientId> {
         self.add_client(socket, |id| Role::Known(Caller { id, ..like }))
     }
 
     /// Closes a connection and tells its service.
-    pub fn close(&mut self, id: ClientId) {
+    pub(crate) fn close(&mut self, id: ClientId) {
         let Some(client) = self.clients.remove(&id) else { return };
         self.reactor.unwatch(client.watch, &client.connection);
         if let Role::Known(caller) = client.role {

@@ -31,11 +31,9 @@ impl Server {
             Lookup::Own => caller.node,
             Lookup::Address(address) => self.nodes.by_address(*address)?.node,
             Lookup::Name(name) => {
-                let (name, nodes) = (name.strip_suffix('.').unwrap_or(name), 0..self.nodes.count());
-                let exact = nodes.clone().find(|&node| self.nodes.name(node) == name);
-                exact.or(nodes
-                    .into_iter()
-                    .find(|&node| self.nodes.name(node).eq_ignore_ascii_case(name)))?
+                let name = name.strip_suffix('.').unwrap_or(name);
+                (0..self.nodes.count())
+                    .find(|&node| self.nodes.name(node).eq_ignore_ascii_case(name))?
             }
         };
         Some(self.host(node))
@@ -48,7 +46,7 @@ impl Server {
         Host { name: self.nodes.name(node).into(), interfaces }
     }
 
-    pub fn describe_interface(&self, interface: &Interface) -> hosts::Interface {
+    pub(crate) fn describe_interface(&self, interface: &Interface) -> hosts::Interface {
         let (link, port) = (self.options.link(), self.fabric.port_info(interface.id));
         let (hardware_address, mtu) = match (link, port.gids.first()) {
             // IPoIB's address is four bytes of flags and QPN, and then the port's GID (RFC 4391).

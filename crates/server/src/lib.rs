@@ -3,28 +3,28 @@
 //! A service is a module with a field of [`Server`] for its state, and a line in each of
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
-pub mod address;
+mod address;
 mod cables;
 mod capture;
 mod client;
-pub mod cm;
+mod cm;
 mod config;
 mod control;
 mod faults;
 mod hosts;
 mod iwarp;
 mod listener;
-pub mod nodes;
+mod nodes;
 mod observe;
 pub mod options;
 pub mod profile;
-pub mod reactor;
+mod reactor;
 mod srp;
 mod subnet;
 pub mod topology_file;
 mod udp;
 mod umad;
-pub mod verbs;
+mod verbs;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -39,12 +39,10 @@ use verbsim_ipc::message::Refusal;
 use verbsim_ipc::{Frame, Service};
 use verbsim_wire::Psn;
 
-use crate::client::Client;
-pub use crate::client::{Caller, ClientId};
+use crate::client::{Caller, Client, ClientId};
 use crate::control::Runs;
 pub use crate::control::WHOLE_FABRIC;
-use crate::listener::Listener;
-pub use crate::listener::out_of_descriptors;
+use crate::listener::{Listener, cannot, out_of_descriptors};
 use crate::nodes::Nodes;
 pub use crate::options::Options;
 use crate::reactor::{Interest, Reactor};
@@ -56,12 +54,12 @@ pub struct Server {
     pub options: Options,
     /// The runtime directory. It is private, and goes when the fabric does.
     pub directory: PathBuf,
-    pub reactor: Reactor,
-    pub fabric: Fabric,
+    reactor: Reactor,
+    fabric: Fabric,
     pub nodes: Nodes,
-    pub runs: Runs,
-    pub verbs: Verbs,
-    pub cm: cm::Cm,
+    runs: Runs,
+    verbs: Verbs,
+    cm: cm::Cm,
     faults: faults::Faults,
     observer: observe::Observer,
     srp: srp::Srp,
@@ -75,7 +73,7 @@ pub struct Server {
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
     /// Makes [`Self::serve_until`] return.
-    pub stopping: bool,
+    stopping: bool,
 }
 
 impl Server {

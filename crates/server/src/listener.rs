@@ -35,10 +35,18 @@ impl Listener {
 }
 
 /// Why the fabric cannot take another descriptor.
-pub fn out_of_descriptors() -> Refusal {
+pub(crate) fn out_of_descriptors() -> Refusal {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let cause = format!("the fabric has used all {limit} of its descriptors; raise `ulimit -n`");
     Refusal::new(Errno::MFILE, cause)
+}
+
+pub(crate) fn cannot(what: &str, error: impl Into<io::Error>) -> Refusal {
+    let error = error.into();
+    match Errno::from_io_error(&error).unwrap_or(Errno::INVAL) {
+        Errno::MFILE => out_of_descriptors(),
+        errno => Refusal::new(errno, format!("the fabric cannot {what}: {error}")),
+    }
 }
 
 fn turn_away(socket: OwnedFd, why: Refusal) {

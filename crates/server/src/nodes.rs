@@ -33,9 +33,8 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub fn mac(&self) -> [u8; 6] {
-        let [a, b, c, d] = self.address.octets();
-        [2, 0, a, b, c, d]
+    pub(crate) fn mac(&self) -> [u8; 6] {
+        verbsim_wire::ip::mac(self.address.into())
     }
 }
 
@@ -106,11 +105,11 @@ impl Nodes {
     }
 
     /// Whether the one node has a real interface, so that no name or address needs inventing.
-    pub fn is_the_machine(&self) -> bool {
+    pub(crate) fn is_the_machine(&self) -> bool {
         !self.interfaces[0].address.is_loopback()
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.hosts.len()
     }
 
@@ -118,7 +117,7 @@ impl Nodes {
         &self.hosts[node].name
     }
 
-    pub fn devices(&self, node: usize) -> &[DeviceInfo] {
+    pub(crate) fn devices(&self, node: usize) -> &[DeviceInfo] {
         &self.hosts[node].devices
     }
 
@@ -127,20 +126,20 @@ impl Nodes {
         &self.interfaces[self.hosts[node].interfaces.clone()]
     }
 
-    pub fn all_interfaces(&self) -> &[Interface] {
+    pub(crate) fn all_interfaces(&self) -> &[Interface] {
         &self.interfaces
     }
 
-    pub fn interface(&self, node: usize, port: PortRef) -> Option<&Interface> {
+    pub(crate) fn interface(&self, node: usize, port: PortRef) -> Option<&Interface> {
         self.interfaces(node).iter().find(|interface| interface.port == port)
     }
 
     /// `None` for a port of no host, such as a switch's.
-    pub fn by_port(&self, id: PortId) -> Option<&Interface> {
+    pub(crate) fn by_port(&self, id: PortId) -> Option<&Interface> {
         Some(&self.interfaces[*self.by_port.get(&id)?])
     }
 
-    pub fn by_address(&self, address: Ipv4Addr) -> Option<&Interface> {
+    pub(crate) fn by_address(&self, address: Ipv4Addr) -> Option<&Interface> {
         self.interfaces.get(address.to_bits().checked_sub(self.subnet.base + 1)? as usize)
     }
 }

@@ -91,7 +91,7 @@ pub(crate) fn build(options: &Options) -> Result<(Fabric, Nodes), StartError> {
 
 impl Server {
     /// Lets the agents and the subnet manager work, and tells processes what changed.
-    pub fn advance_fabric(&mut self) {
+    pub(crate) fn advance_fabric(&mut self) {
         if self.fabric.wants_counters() {
             self.fold_traffic();
         }

@@ -56,10 +56,17 @@ impl Lid {
 
 impl Pkey {
     pub const DEFAULT: Self = Self(0xffff);
+    /// The entries in one block of a P_Key table.
+    pub const PER_BLOCK: usize = 32;
 
     /// The partition, without the membership bit. Zero is no partition.
     pub fn base(self) -> u16 {
         self.0 & 0x7fff
+    }
+
+    /// The key of a full member of the same partition.
+    pub fn full(self) -> Self {
+        Self(self.0 | 0x8000)
     }
 
     pub fn is_full_member(self) -> bool {
@@ -76,6 +83,8 @@ impl Pkey {
 impl Gid {
     pub const ZERO: Self = Self([0; 16]);
     pub const DEFAULT_PREFIX: u64 = 0xfe80_0000_0000_0000;
+    /// The scope of a multicast GID that stays in its subnet.
+    pub const LINK_LOCAL_SCOPE: u8 = 2;
 
     pub fn new(prefix: u64, guid: Guid) -> Self {
         Self((u128::from(prefix) << 64 | u128::from(guid.0)).to_be_bytes())

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::Gid;
 use crate::cursor::Writer;
 
+/// The Q_Key of the broadcast group of IP over InfiniBand.
+pub const IPOIB_QKEY: u32 = 0x0b1b;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 const DONT_FRAGMENT: u16 = 0x4000;
@@ -124,7 +126,7 @@ impl Flow {
 
 /// A locally administered MAC address that follows from an IP address, or a group's.
 #[inline]
-fn mac(address: IpAddr) -> [u8; 6] {
+pub fn mac(address: IpAddr) -> [u8; 6] {
     let [.., a, b, c, d] = Gid::from(address).0;
     match address {
         IpAddr::V4(_) if address.is_multicast() => [1, 0, 0x5e, b & 0x7f, c, d],

@@ -197,10 +197,8 @@ impl Connections {
 
     /// SplitMix64.
     pub fn random(&mut self) -> u64 {
-        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
+        let next = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        verbsim_fault::mix(std::mem::replace(&mut self.random, next))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -139,7 +139,7 @@ pub(super) fn local_gid(port: &Port, address: Address) -> Gid {
 pub(super) fn partition(port: &Port, address: Address) -> Pkey {
     match address {
         Address::Ib(ib) if ib.pkey.base() != 0 => ib.pkey,
-        _ => port.pkeys.first().map_or(Pkey::DEFAULT, |pkey| Pkey(pkey.0 | 0x8000)),
+        _ => port.pkeys.first().map_or(Pkey::DEFAULT, |pkey| pkey.full()),
     }
 }
 

@@ -16,6 +16,7 @@ use verbsim_ipc::cm::{
     Address, AddressVector, ChannelId, Command, Description, Event, EventKind, Id, Parameters,
     Path, PortSpace, Reply, Setting, State,
 };
+use verbsim_wire::ip::IPOIB_QKEY;
 use verbsim_wire::{Guid, QpType, Qpn};
 
 use self::channel::{Channel, Subject};
@@ -27,8 +28,6 @@ use crate::{Action, Counters, Error, Host, Port, StreamCommand, Token};
 const LIMIT: usize = 1 << 20;
 /// The Q_Key of the UDP and IB port spaces.
 const UDP_QKEY: u32 = 0x0123_4567;
-/// The Q_Key of IPoIB's broadcast group.
-const IPOIB_QKEY: u32 = 0x0b1b;
 
 /// The port to which an id is bound.
 #[derive(Clone, Copy, Debug)]

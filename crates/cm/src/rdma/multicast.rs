@@ -49,7 +49,7 @@ fn group_gid(link: Link, space: PortSpace, pkey: Pkey, address: Address) -> Gid 
     };
     // The UDP space has a signature of its own, so that its groups are not IPoIB's.
     let signature: u128 = if space == PortSpace::Udp { signature & 0xff00 | 1 } else { signature };
-    Gid((0xff12 << 112 | signature << 96 | u128::from(pkey.0 | 0x8000) << 80 | group).to_be_bytes())
+    Gid((0xff12 << 112 | signature << 96 | u128::from(pkey.full().0) << 80 | group).to_be_bytes())
 }
 
 impl Manager {

@@ -73,7 +73,7 @@ pub(crate) struct Agents {
     /// `None` settings are those of a port whose agents were stopped.
     placed: FxHashMap<PortId, (Option<AgentSettings>, Vec<AgentId>)>,
     queue: VecDeque<Arrival>,
-    /// Links to retrain once the response to the present request has left.
+    /// The link to retrain once the response to the present request has left.
     retrain: Option<PortId>,
     /// By input port and exit. Only tables that a manager has set are here.
     sl_to_vl: FxHashMap<(u8, PortId), [u8; 8]>,

@@ -11,7 +11,6 @@ use crate::port::{ARBITRATION_ENTRIES, GUIDS};
 use crate::switch::{LINEAR_BLOCK, MULTICAST_BLOCK, MULTICAST_LIDS};
 use crate::topology::PortId;
 
-const PKEY_BLOCK: usize = 32;
 /// Service level N on lane N modulo 8.
 const DEFAULT_SL_TO_VL: [u8; 8] = [0x01, 0x23, 0x45, 0x67, 0x01, 0x23, 0x45, 0x67];
 
@@ -21,13 +20,13 @@ fn require(is_valid: bool) -> Outcome {
 
 impl Fabric {
     /// The SLtoVLMappingTable for packets that enter a node by `input` and leave by `exit`.
-    pub fn sl_to_vl(&self, input: u8, exit: PortId) -> [u8; 8] {
+    pub(crate) fn sl_to_vl(&self, input: u8, exit: PortId) -> [u8; 8] {
         let input = if self.is_switch(exit.node) { input } else { 0 };
         self.agents.sl_to_vl.get(&(input, exit)).copied().unwrap_or(DEFAULT_SL_TO_VL)
     }
 
     /// The entries of a port's low-priority or high-priority VLArbitrationTable.
-    pub fn arbitration(&self, id: PortId, high: bool) -> [u8; 2 * ARBITRATION_ENTRIES] {
+    pub(crate) fn arbitration(&self, id: PortId, high: bool) -> [u8; 2 * ARBITRATION_ENTRIES] {
         let extra = self.port(id).extra.as_ref();
         extra.map(|extra| extra.arbitration[usize::from(high)]).unwrap_or_default()
     }
@@ -39,7 +38,7 @@ impl Fabric {
 
     pub(super) fn access_pkeys(&mut self, access: Access) -> Outcome {
         let id = self.table_port(access.entry, access.modifier >> 16)?;
-        let first = (access.modifier & 0xffff) as usize * PKEY_BLOCK;
+        let first = (access.modifier & 0xffff) as usize * Pkey::PER_BLOCK;
         let capacity = usize::from(self.pkey_capacity(id));
         require(first < capacity)?;
         let entries = access.data.as_chunks_mut().0;

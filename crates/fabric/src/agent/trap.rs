@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use verbsim_wire::mad::general::{NOTICE, Notice};
+use verbsim_wire::mad::sa::CapabilityNotice;
 use verbsim_wire::mad::smp::{DATA_SIZE, DirectedRoute, trap};
 use verbsim_wire::mad::{Class, Mad, Method};
 use verbsim_wire::{Lid, layout};
@@ -20,11 +21,6 @@ const INFORMATIONAL: u8 = 4;
 layout! {
     struct LinkState[54] {
         lid: Lid = 0, 16;
-    }
-
-    struct Capabilities[54] {
-        lid: Lid = 16, 16;
-        capabilities: u32 = 48, 32;
     }
 
     struct BadKey[54] {
@@ -58,7 +54,7 @@ impl Fabric {
 
     pub fn raise_capability_trap(&mut self, port: PortId) {
         let info = &self.port(port).info;
-        let details = Capabilities { lid: info.lid, capabilities: info.capabilities };
+        let details = CapabilityNotice { lid: info.lid, capabilities: info.capabilities };
         self.raise(port, INFORMATIONAL, trap::CAPABILITIES, details.to_bytes());
     }
 

@@ -136,7 +136,7 @@ pub(crate) enum Timer {
 }
 
 /// Decides whether a MAD that a port sends is lost.
-pub type LossFilter = Box<dyn FnMut(PortId, &Mad) -> bool + Send>;
+pub type LossFilter = Box<dyn FnMut(PortId, &Mad) -> bool>;
 
 #[derive(Default)]
 pub(crate) struct Layer {

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashMap;
 use verbsim_ipc::adapter::PortState;
 use verbsim_wire::mad::general::{NOTICE, Notice};
+use verbsim_wire::mad::sa::GidNotice;
 use verbsim_wire::mad::smp::{DATA_SIZE, SmInfo, attribute, capability, trap};
 use verbsim_wire::mad::{Class, Method, Status, copy_prefix};
 use verbsim_wire::{Gid, Lid};
@@ -22,8 +23,9 @@ use crate::topology::{NodeId, PortId};
 /// The highest, so that another manager stands by.
 const PRIORITY: u8 = 15;
 const MASTER: u8 = 3;
-/// Managers heed only those that share their SM_Key, and this is the customary one.
-const SM_KEY: u64 = 1;
+/// Managers heed only those that share their SM_Key, and the administrator trusts only requests
+/// that have it. This is the default of OpenSM and of saquery.
+pub(crate) const SM_KEY: u64 = 1;
 /// The most notices kept for the administrator. The oldest are dropped.
 const MAX_NOTICES: usize = 1 << 16;
 
@@ -53,7 +55,7 @@ impl Fabric {
     }
 
     /// The built-in manager's SMInfo.
-    pub fn sm_info(&self) -> Option<SmInfo> {
+    pub(crate) fn sm_info(&self) -> Option<SmInfo> {
         Some(SmInfo {
             guid: self.topology.port(self.manager_port()?).guid,
             key: 0,
@@ -173,9 +175,7 @@ impl Fabric {
     }
 
     /// The notice, from the manager at `issuer`, of trap 64, 65, 66 or 67 about `gid`.
-    pub fn gid_notice(&self, issuer: PortId, number: u16, gid: Gid) -> Notice {
-        let mut details = [0; 54];
-        details[6..22].copy_from_slice(&gid.0);
+    pub(crate) fn gid_notice(&self, issuer: PortId, number: u16, gid: Gid) -> Notice {
         Notice {
             generic: true,
             kind: 3,
@@ -183,7 +183,7 @@ impl Fabric {
             trap: number,
             issuer_lid: self.port(issuer).info.lid,
             issuer_gid: self.gid(issuer, 0).unwrap_or(Gid::ZERO),
-            details,
+            details: GidNotice { gid }.to_bytes(),
             ..Notice::default()
         }
     }

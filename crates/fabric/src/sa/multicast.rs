@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use verbsim_wire::ip::IPOIB_QKEY;
 use verbsim_wire::mad::Status;
 use verbsim_wire::mad::sa::{MemberRecord, Selected, join, member, rate_code, rate_mbps, status};
 use verbsim_wire::mad::smp::trap;
@@ -21,9 +22,8 @@ const TO_CREATE: u64 =
     member::QKEY | member::PKEY | member::SL | member::FLOW_LABEL | member::TRAFFIC_CLASS;
 /// A group lasts for as long as it has a member of one of these kinds.
 const FULL: u8 = join::FULL | join::SEND_ONLY_FULL;
-const LINK_LOCAL: u8 = 2;
-/// The broadcast group of IP over InfiniBand in the default partition, and its Q_Key.
-const BROADCAST: (u128, u32) = (0xff12_401b_ffff_0000_0000_0000_ffff_ffff, 0x0b1b);
+/// The broadcast group of IP over InfiniBand in the default partition.
+const BROADCAST: Gid = Gid(0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes());
 
 struct Group {
     /// With no port and no join state.
@@ -37,14 +37,14 @@ pub struct Groups(BTreeMap<Gid, Group>);
 impl Groups {
     pub fn new() -> Self {
         let record = MemberRecord {
-            mgid: Gid(BROADCAST.0.to_be_bytes()),
-            qkey: BROADCAST.1,
+            mgid: BROADCAST,
+            qkey: IPOIB_QKEY,
             mlid: Lid::FIRST_MULTICAST,
             mtu: Selected::exactly(Mtu::B2048 as u8),
             pkey: Pkey::DEFAULT,
             rate: Selected::exactly(rate_code(10_000)),
             lifetime: Selected::exactly(LIFETIME),
-            scope: LINK_LOCAL,
+            scope: Gid::LINK_LOCAL_SCOPE,
             ..MemberRecord::default()
         };
         Self(BTreeMap::from([(record.mgid, Group { record, members: BTreeMap::new() })]))
@@ -80,7 +80,8 @@ impl Groups {
             Some(_) => return Err(status::INVALID),
             None => {
                 // Transient, with the signature of a GID that an administrator chose.
-                let scope = query.given(member::SCOPE, wanted.scope).unwrap_or(LINK_LOCAL);
+                let scope =
+                    query.given(member::SCOPE, wanted.scope).unwrap_or(Gid::LINK_LOCAL_SCOPE);
                 let start = (0xff10_a01b | u128::from(scope) << 16) << 96;
                 let prefix = u128::from(fabric.port(port).info.gid_prefix) << 32;
                 let serials = u128::from(mlid.0)..;
@@ -188,8 +189,8 @@ impl Administrator {
         }
         *state &= !join_state;
         let remaining = *state;
-        let is_over = mgid.0 != BROADCAST.0.to_be_bytes()
-            && group.members.values().all(|(_, state)| state & FULL == 0);
+        let is_over =
+            mgid != BROADCAST && group.members.values().all(|(_, state)| state & FULL == 0);
         group.members.retain(|_, (_, state)| *state != 0 && !is_over);
         group.route(fabric);
         let record = group.membership(port_gid, remaining);

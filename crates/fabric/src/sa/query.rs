@@ -4,9 +4,8 @@ use verbsim_wire::mad::sa::{Selected, selector, status};
 use verbsim_wire::mad::{Mad, Method, Status, get_bits};
 
 use crate::mad::MAX_MESSAGE;
+use crate::manager::SM_KEY;
 
-/// The SM_Key that makes a request trusted. It is the default of OpenSM and of saquery.
-const TRUSTED_KEY: u64 = 1;
 /// The most bytes of records in a response.
 pub const MAX_TABLE: usize = MAX_MESSAGE - Mad::SIZE;
 
@@ -20,7 +19,7 @@ pub struct Query<'a> {
     pub mask: u64,
     pub template: &'a [u8],
     pub is_trusted: bool,
-    /// A Get or a Delete is about a single record.
+    /// Every method but GetTable is about a single record.
     pub wants_one: bool,
 }
 
@@ -31,7 +30,7 @@ impl<'a> Query<'a> {
             modifier: mad.modifier(),
             mask: mad.sa_components(),
             template: mad.data(),
-            is_trusted: get_bits(mad.bytes(), 288, 64) == TRUSTED_KEY,
+            is_trusted: get_bits(mad.bytes(), 288, 64) == SM_KEY,
             wants_one: mad.method() != Method::GET_TABLE,
         }
     }

@@ -1,13 +1,13 @@
 //! The records that mirror the state of nodes, ports and links.
 
 use verbsim_ipc::adapter::PortState;
-use verbsim_wire::Lid;
 use verbsim_wire::mad::sa::{
     LinkRecord, MATCH_CAPABILITIES, NodeRecord, PortInfoRecord, SmInfoRecord, SwitchInfoRecord,
     attribute, port,
 };
 use verbsim_wire::mad::smp::PortInfo;
 use verbsim_wire::mad::{Status, copy_prefix, get_bits};
+use verbsim_wire::{Lid, Pkey};
 
 use super::query::{Components, Query, Table};
 use crate::Fabric;
@@ -32,7 +32,6 @@ const ARBITRATION: Components = &[16, 8, 8, 32, 512];
 const LINEAR: Components = &[16, 16, 32, 512];
 const MULTICAST: Components = &[16, 4, 3, 9, 32, 512];
 
-const PKEYS_PER_BLOCK: usize = 32;
 /// The component of a PortInfoRecord for the second capability mask, and the bit of the modifier
 /// that asks for at least its capabilities.
 const CAPABILITIES2: u64 = 1 << 53;
@@ -137,7 +136,7 @@ pub fn find(fabric: &Fabric, query: &Query) -> Result<Table, Status> {
         }
         attribute::PKEY_TABLE => {
             let records = ports.flat_map(|id| {
-                fabric.port(id).pkeys().chunks(PKEYS_PER_BLOCK).zip(0..).map(
+                fabric.port(id).pkeys().chunks(Pkey::PER_BLOCK).zip(0..).map(
                     move |(keys, number)| {
                         let keys: Vec<_> =
                             keys.iter().flat_map(|pkey| pkey.0.to_be_bytes()).collect();

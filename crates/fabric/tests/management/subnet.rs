@@ -114,18 +114,20 @@ fn a_link_trains_at_the_best_rate_that_both_ends_enable() {
             info.physical_state = 2;
             change(info);
         });
-        (status, rig.fabric.port(far).rate().to_string(), rig.fabric.port(far).state())
+        let info = rig.fabric.port_info(far);
+        (status, (info.width, info.speed), info.state)
     };
-    let active = |rate: &str| (Status::OK, rate.to_string(), PortState::Active);
-    assert_eq!(retrain(|info| info.extended_speed_enabled = 3), active("4xEDR"));
-    assert_eq!(retrain(|info| info.width_enabled = 1), active("1xEDR"));
+    let active =
+        |width: Width, speed: Speed| (Status::OK, (width as u8, speed as u32), PortState::Active);
+    assert_eq!(retrain(|info| info.extended_speed_enabled = 3), active(Width::X4, Speed::Edr));
+    assert_eq!(retrain(|info| info.width_enabled = 1), active(Width::X1, Speed::Edr));
     assert_eq!(
         retrain(|info| (info.extended_speed_enabled, info.speed_enabled) = (30, 3)),
-        active("1xDDR")
+        active(Width::X1, Speed::Ddr)
     );
     assert_eq!(retrain(|info| info.width_enabled = 8).0, Status::INVALID_FIELD);
     assert_eq!(retrain(|info| info.physical_state = 3).2, PortState::Down);
-    assert_eq!(retrain(|_| {}), active("1xDDR"));
+    assert_eq!(retrain(|_| {}), active(Width::X1, Speed::Ddr));
 }
 
 #[test]

@@ -17,11 +17,11 @@ pub(super) fn write(out: &mut Writer, kind: Kind, object: &Object) {
         Detail::Context => {}
         Detail::Pd { context, users } => {
             out.u32(attr::RES_LOCAL_DMA_LKEY, 0).u64(attr::RES_USECNT, *users);
-            out.optional_u32(attr::RES_CTXN, *context);
+            out.u32(attr::RES_CTXN, *context);
         }
         Detail::Cq { context, entries, users } => {
             out.u32(attr::RES_CQE, *entries).u64(attr::RES_USECNT, *users).u8(attr::DEV_DIM, 0);
-            out.optional_u32(attr::RES_CTXN, *context);
+            out.u32(attr::RES_CTXN, *context);
         }
         Detail::Mr { pd, lkey, rkey, length } => {
             out.u32(attr::RES_RKEY, *rkey).u32(attr::RES_LKEY, *lkey);

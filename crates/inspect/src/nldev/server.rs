@@ -262,7 +262,8 @@ fn describe_port(device: &Device, number: u8, port: &Port) -> Writer {
         out.u64(attr::CAP_FLAGS, capabilities).u64(attr::SUBNET_PREFIX, prefix);
         out.u32(attr::LID, info.lid.0.into()).u32(attr::SM_LID, info.sm_lid.0.into());
         out.u8(attr::LMC, info.lmc);
-    } else if let Some(interface) = &port.interface {
+    } else {
+        let interface = &port.interface;
         out.u32(attr::NDEV_INDEX, interface.index).text(attr::NDEV_NAME, &interface.name);
     }
     out.u8(attr::PORT_STATE, info.state as u8).u8(attr::PORT_PHYS_STATE, info.physical_state);

@@ -22,7 +22,7 @@ use verbsim_ipc::message::Refusal;
 use self::host::NodeHost;
 use self::mads::Agents;
 use crate::reactor::{Interest, Watch};
-use crate::{Caller, Server};
+use crate::{Caller, Server, cannot};
 
 struct Channel {
     /// The fabric's end.
@@ -151,11 +151,9 @@ impl Server {
             self.with_manager(opener.node, |manager, _| manager.open(id));
             Ok(theirs)
         });
+        let opened = opened.map_err(|error| cannot("open an event channel", error));
         let fds: Vec<_> = opened.iter().map(AsFd::as_fd).collect();
-        let result = opened.as_ref().map(|_| Reply::Done).map_err(|error| {
-            let errno = Errno::from_io_error(error).unwrap_or(Errno::IO);
-            Refusal::new(errno, format!("the fabric cannot open an event channel: {error}"))
-        });
+        let result = opened.as_ref().map(|_| Reply::Done).map_err(Refusal::clone);
         self.send(opener.id, &Response { result, signals: [0; 2] }, &fds);
     }
 

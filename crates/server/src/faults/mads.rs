@@ -1,7 +1,8 @@
 //! Losing management datagrams.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::rc::Rc;
 use std::time::Instant;
 
 use verbsim_fabric::mad::LossFilter;
@@ -18,23 +19,19 @@ struct Loss {
 
 /// By the fault's id. It is shared with the filter that the fabric's MAD layer calls.
 #[derive(Clone, Default)]
-pub(super) struct MadLoss(Arc<Mutex<BTreeMap<u32, Loss>>>);
+pub(super) struct MadLoss(Rc<RefCell<BTreeMap<u32, Loss>>>);
 
 impl MadLoss {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, Loss>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// How many MADs a fault has matched and struck.
     pub fn counts(&self, id: u32) -> Option<(u64, u64)> {
-        self.lock().get(&id).map(|loss| loss.trigger.counts())
+        self.0.borrow().get(&id).map(|loss| loss.trigger.counts())
     }
 
     fn loses(&self, from: PortId) -> bool {
         let stream = u64::from(from.node.0) << 8 | u64::from(from.port);
         let (subject, now) = (Subject { stream, ..Subject::default() }, Instant::now());
         let mut lost = false;
-        for Loss { trigger, senders } in self.lock().values_mut() {
+        for Loss { trigger, senders } in self.0.borrow_mut().values_mut() {
             if senders.as_ref().is_none_or(|senders| senders.contains(&from.node)) {
                 lost |= trigger.strikes(subject, now);
             }
@@ -47,7 +44,7 @@ impl Server {
     /// Makes the MAD layer's filter agree with the list of faults.
     pub(super) fn install_mad_loss(&mut self) {
         let (faults, hosts) = (&self.faults, &self.fabric.topology().hosts);
-        let mut losses = faults.mads.lock();
+        let mut losses = faults.mads.0.borrow_mut();
         losses.retain(|id, _| faults.entries.contains_key(id));
         for (&id, entry) in faults.entries.iter().filter(|it| it.1.fault.effect == Effect::MadDrop)
         {

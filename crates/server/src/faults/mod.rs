@@ -16,7 +16,6 @@ use std::time::Instant;
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
-use verbsim_fabric::Heading;
 use verbsim_fabric::counters::ErrorCounter;
 use verbsim_fault::{Effect, Fault, Start, mix};
 use verbsim_ipc::Frame;
@@ -237,9 +236,7 @@ impl Server {
     }
 
     fn count_corruption(&mut self, node: usize, to: Destination) -> Result<(), Refusal> {
-        let Destination { from, lid, gid, service_level, pkey, .. } = to;
-        let heading = Heading { lid, gid, service_level, pkey };
-        if let Ok(path) = self.fabric.trace(self.port_id(node, from)?, heading) {
+        if let Ok(path) = self.fabric.trace(self.port_id(node, to.from)?, to.into()) {
             self.fabric.count_error(path.destination, ErrorCounter::RcvErrors);
         }
         Ok(())

@@ -104,10 +104,10 @@ impl View<'_> {
         let detail = match *resource {
             Resource::Context => Detail::Context,
             Resource::Pd { context } => {
-                Detail::Pd { context: Some(context.0), users: users.len() as u64 }
+                Detail::Pd { context: context.0, users: users.len() as u64 }
             }
             Resource::Cq { context, entries } => {
-                Detail::Cq { context: Some(context.0), entries, users: users.len() as u64 }
+                Detail::Cq { context: context.0, entries, users: users.len() as u64 }
             }
             Resource::Mr { pd, lkey, rkey, length, .. } => {
                 Detail::Mr { pd: pd.0, lkey: lkey.0, rkey: rkey.0, length }

@@ -22,13 +22,10 @@ impl View<'_> {
         let adapter = fabric.topology().hosts[self.node].adapters[usize::from(info.index)];
         let interfaces = (0..).zip(nodes.interfaces(self.node));
         let ports =
-            interfaces.filter(|(_, it)| it.port.device == info.index).map(|(serial, it)| {
-                let port = fabric.port_info(it.id);
-                Port {
-                    info: verbsim_ipc::adapter::PortInfo { mac: it.mac(), ..port },
-                    interface: Some(self.server.describe_interface(it)),
-                    umad: (info.link != Link::Iwarp).then_some(serial),
-                }
+            interfaces.filter(|(_, it)| it.port.device == info.index).map(|(serial, it)| Port {
+                info: fabric.port_info(it.id),
+                interface: self.server.describe_interface(it),
+                umad: (info.link != Link::Iwarp).then_some(serial),
             });
         Device {
             info: info.clone(),

@@ -9,7 +9,7 @@ use verbsim_ipc::message::Refusal;
 use verbsim_ipc::srp::{Login, MAX_LINE, VERDICT_REQUEST};
 
 use crate::reactor::{Interest, Watch};
-use crate::{Caller, ClientId, Server};
+use crate::{Caller, ClientId, Server, cannot, out_of_descriptors};
 
 pub(super) struct File {
     opener: Caller,
@@ -36,10 +36,9 @@ impl Server {
         let port =
             ports.find(|port| name(port) == directory).filter(|_| self.fabric.link() == Link::Ib);
         let port = port.ok_or(Refusal::new(Errno::NOENT, "there is no such InfiniBand port"))?;
-        let exhausted = || Refusal::new(Errno::NFILE, "the fabric has no descriptor left");
-        let socket = socket.ok_or_else(exhausted)?;
+        let socket = socket.ok_or_else(out_of_descriptors)?;
         let watch = self.reactor.watch(&socket, Interest::READABLE, Self::read_lines, opener.id.0);
-        let watch = watch.map_err(|_| exhausted())?;
+        let watch = watch.map_err(|error| cannot("watch add_target", error))?;
         let file = File { opener, port, socket, watch, is_logging_in: false, errno: 0 };
         self.srp.files.insert(opener.id, file);
         Ok(())

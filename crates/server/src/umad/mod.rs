@@ -20,7 +20,7 @@ use verbsim_wire::mad::Class;
 use verbsim_wire::mad::smp::capability::IS_SM;
 
 use crate::reactor::{Interest, Watch};
-use crate::{Caller, ClientId, Server};
+use crate::{Caller, ClientId, Server, out_of_descriptors};
 
 /// An open umad file. It is named after the connection that opened it, and may outlive that.
 struct File {
@@ -129,8 +129,7 @@ impl Server {
         socket: Option<OwnedFd>,
     ) -> Result<u32, Refusal> {
         let port = self.umad_port(caller, index)?;
-        let socket = socket
-            .ok_or_else(|| Refusal::new(Errno::NFILE, "the fabric has no descriptor left"))?;
+        let socket = socket.ok_or_else(out_of_descriptors)?;
         self.close_umad_file(caller.id);
         let watch =
             (self.reactor.watch(&socket, Interest::READABLE, Self::umad_socket_ready, caller.id.0))

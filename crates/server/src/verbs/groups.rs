@@ -50,7 +50,7 @@ impl Groups {
 
 impl Server {
     /// The queue pairs that hear a multicast address.
-    pub fn group_members(&self, gid: Gid, lid: Lid) -> &[Member] {
+    pub(crate) fn group_members(&self, gid: Gid, lid: Lid) -> &[Member] {
         self.verbs.groups.members.get(&self.group((gid, lid))).map_or(&[], Vec::as_slice)
     }
 

@@ -26,7 +26,6 @@ use verbsim_shm::table::{Board, Counter};
 
 use self::ether::Ether;
 use self::groups::Groups;
-pub use self::groups::Member;
 use self::objects::Inventory;
 pub use self::process::{Process, QueuePair};
 pub use self::qpn::BLOCK_BITS;
@@ -152,7 +151,7 @@ impl Server {
     }
 
     /// A node's port, as the fabric knows it.
-    pub fn port_id(&self, node: usize, port: PortRef) -> Result<PortId, Refusal> {
+    pub(crate) fn port_id(&self, node: usize, port: PortRef) -> Result<PortId, Refusal> {
         self.nodes.interface(node, port).map(|interface| interface.id).ok_or_else(|| {
             Refusal::new(Errno::INVAL, format!("vsim{} has no port {}", port.device, port.port))
         })

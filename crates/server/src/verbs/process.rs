@@ -21,7 +21,7 @@ use super::Answer;
 use super::qpn::Pool;
 use super::traffic::Flows;
 use crate::reactor::{Interest, Watch};
-use crate::{Caller, ClientId, Server, out_of_descriptors};
+use crate::{Caller, ClientId, Server, cannot, out_of_descriptors};
 
 #[derive(Clone, Copy, Debug)]
 pub struct QueuePair {
@@ -65,14 +65,6 @@ impl Process {
 }
 
 /// A failure of the fabric's own, as a client should hear of it.
-pub(super) fn cannot(what: &str, error: impl Into<io::Error>) -> Refusal {
-    let error = error.into();
-    match Errno::from_io_error(&error).unwrap_or(Errno::INVAL) {
-        Errno::MFILE => out_of_descriptors(),
-        errno => Refusal::new(errno, format!("the fabric cannot {what}: {error}")),
-    }
-}
-
 fn pair(a: ProcessId, b: ProcessId) -> (ProcessId, ProcessId) {
     (a.min(b), a.max(b))
 }
@@ -169,7 +161,7 @@ impl Server {
     }
 
     /// Does nothing if the process has ended.
-    pub fn notify(&mut self, id: ProcessId, notice: &Notice, fds: &[BorrowedFd]) {
+    pub(crate) fn notify(&mut self, id: ProcessId, notice: &Notice, fds: &[BorrowedFd]) {
         if let Some(process) = self.verbs.processes.get(&id) {
             self.send(process.notices, notice, fds);
         }

@@ -19,7 +19,7 @@ const DATAGRAM_BACKLOG: usize = 1 << 20;
 
 impl Server {
     /// The process that has a queue pair on one of a node's devices.
-    pub fn find_qp(
+    pub(crate) fn find_qp(
         &self,
         node: usize,
         device: u8,
@@ -44,8 +44,7 @@ impl Server {
         to: Destination,
     ) -> Result<Route, Refusal> {
         let from = self.port_id(node, to.from)?;
-        let heading =
-            Heading { lid: to.lid, gid: to.gid, service_level: to.service_level, pkey: to.pkey };
+        let heading = Heading::from(to);
         let is_multicast = match self.options.link() {
             Link::Ib => to.lid.is_multicast(),
             _ => to.gid.is_some_and(Gid::is_multicast),

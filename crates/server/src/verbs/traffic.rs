@@ -23,17 +23,16 @@ struct Flow {
 #[derive(Default)]
 pub(super) struct Flows {
     flows: Vec<Flow>,
-    indexes: FxHashMap<(PortId, PortId, Vec<PortId>, bool), u32>,
+    indexes: FxHashMap<Path, u32>,
 }
 
 impl Flows {
     pub fn index(&mut self, path: Path) -> u32 {
-        let key = (path.source, path.destination, path.exits.clone(), path.multicast);
         if self.flows.len() == OVERFLOW as usize {
-            return self.indexes.get(&key).copied().unwrap_or(OVERFLOW);
+            return self.indexes.get(&path).copied().unwrap_or(OVERFLOW);
         }
-        *self.indexes.entry(key).or_insert_with(|| {
-            self.flows.push(Flow { path, folded: [0; 4] });
+        *self.indexes.entry(path).or_insert_with_key(|path| {
+            self.flows.push(Flow { path: path.clone(), folded: [0; 4] });
             self.flows.len() as u32 - 1
         })
     }
@@ -70,14 +69,14 @@ fn reversed(path: &Path, fabric: &Fabric) -> Path {
 
 impl Server {
     /// Brings the traffic counters of every port up to date.
-    pub fn fold_traffic(&mut self) {
+    pub(crate) fn fold_traffic(&mut self) {
         for process in self.verbs.processes.values_mut() {
             process.flows.fold(&process.table, &mut self.fabric);
         }
     }
 
     /// One of a port's `hw_counters`: the sum over all processes, living and dead.
-    pub fn adapter_counter(&self, id: PortId, counter: Counter) -> u64 {
+    pub(crate) fn adapter_counter(&self, id: PortId, counter: Counter) -> u64 {
         let Some(interface) = self.nodes.by_port(id) else { return 0 };
         let port = interface.port;
         let there = self.verbs.on_node(interface.node);

@@ -11,9 +11,8 @@ use verbsim_ipc::route::{NoRoute, ProcessId, Route, Target};
 use verbsim_ipc::wire::{Request, UdpPort, UdpRoute};
 use verbsim_wire::{Gid, roce};
 
-use super::process::cannot;
 use super::{Answer, bare};
-use crate::Server;
+use crate::{Server, cannot};
 
 impl Server {
     pub(super) fn wire_request(&mut self, node: usize, id: ProcessId, request: Request) -> Answer {

@@ -115,8 +115,7 @@ impl Server {
         to: Destination,
         srq: Number,
     ) -> Option<Reply> {
-        let heading =
-            Heading { lid: to.lid, gid: to.gid, service_level: to.service_level, pkey: to.pkey };
+        let heading = Heading::from(to);
         // A stand-in learns the PSN through shared memory.
         let from = self.port_id(node, to.from).ok().filter(|_| !self.options.wire)?;
         let far = self.nodes.by_port(self.fabric.trace(from, heading).ok()?.destination)?;

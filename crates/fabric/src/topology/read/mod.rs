@@ -37,7 +37,8 @@ impl Topology {
     }
 
     /// Reads what a file at `path` holds.
-    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
+    #[cfg(test)]
+    fn parse(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
         Reader::new(&mut |_, _| {}).finish(path, bytes)
     }
 }
