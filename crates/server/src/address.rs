@@ -1,21 +1,17 @@
-//! `--address`: a node at one of the machine's real addresses, and its way to other machines.
+//! `--address`: a node at one of the machine's real addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use serde::{Deserialize, Serialize};
-use verbsim_fabric::topology::{PortId, Topology};
-use verbsim_fabric::{Heading, Path};
+use verbsim_fabric::topology::Topology;
 use verbsim_ipc::adapter::Link;
-use verbsim_ipc::route::ProcessId;
-use verbsim_ipc::wire::Wiring;
-use verbsim_wire::{Gid, Guid, Lid, Mtu, roce};
+use verbsim_wire::{Guid, Mtu, roce};
 
-use crate::nodes::Interface;
-use crate::{Options, Server};
+use crate::Options;
 
 const IP_AND_UDP: usize = 28;
 
@@ -102,11 +98,6 @@ impl Address {
 }
 
 impl Options {
-    pub fn wiring(&self) -> Wiring {
-        let udp = self.link() == Link::Roce && (self.wire || self.address.is_some());
-        Wiring { udp, capture: self.capture.is_some() }
-    }
-
     /// Checks the options that put packets on sockets, and finds the interface of `--address`.
     pub(crate) fn binding(&self) -> Result<Option<Binding>, AddressError> {
         match self.address {
@@ -183,34 +174,8 @@ impl fmt::Display for Address {
     }
 }
 
-fn is_unicast(ip: Ipv4Addr) -> bool {
+pub(crate) fn is_unicast(ip: Ipv4Addr) -> bool {
     !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast())
-}
-
-impl Server {
-    pub(crate) fn interface_at(&self, address: IpAddr) -> Option<&Interface> {
-        self.nodes.by_address(Gid::from(address).ipv4()?)
-    }
-
-    /// Whether this is the address of a node of some other fabric, which only `--address` reaches.
-    pub(crate) fn is_foreign(&self, address: IpAddr) -> bool {
-        let elsewhere =
-            |ip| is_unicast(ip) && ip != Ipv4Addr::LOCALHOST && self.nodes.by_address(ip).is_none();
-        self.options.address.is_some() && matches!(address, IpAddr::V4(ip) if elsewhere(ip))
-    }
-
-    /// Asks the kernel whether it has a route to a foreign address. Nothing is sent.
-    pub(crate) fn check_route(&self, to: IpAddr) -> std::io::Result<()> {
-        UdpSocket::bind((self.nodes.all_interfaces()[0].address, 0))?.connect((to, roce::PORT))
-    }
-
-    /// The flow record in which a process counts what it sends to `to` on a socket.
-    pub(crate) fn wire_flow(&mut self, process: ProcessId, from: PortId, to: IpAddr) -> u32 {
-        let inside =
-            self.fabric.trace(from, Heading { gid: Some(to.into()), ..Heading::to(Lid(0)) });
-        let outward = Path { source: from, destination: from, exits: vec![from], multicast: false };
-        self.flow_index(process, inside.unwrap_or(outward))
-    }
 }
 
 #[cfg(test)]

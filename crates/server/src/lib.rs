@@ -34,8 +34,10 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbsim_fabric::Fabric;
+use verbsim_fabric::mad::Tap;
 use verbsim_ipc::capture::Capture;
 use verbsim_ipc::message::Refusal;
+use verbsim_ipc::wire::Wiring;
 use verbsim_ipc::{Frame, Service};
 use verbsim_wire::Psn;
 
@@ -109,6 +111,21 @@ impl Server {
         server.add_faults(&server.options.fault.clone())?;
         server.start_wiring()?;
         Ok(server)
+    }
+
+    /// Binds the ports, and only then replaces any earlier capture.
+    fn start_wiring(&mut self) -> Result<(), StartError> {
+        let Wiring { udp, capture: watch } = self.options.wiring();
+        if udp {
+            self.bind_udp_ports()?;
+        }
+        if let Some(path) = &self.options.capture {
+            let capture = capture::create(path);
+            self.capture = Some(capture.map_err(|error| StartError::Capture(path.clone(), error))?);
+        }
+        let real = self.options.address.is_some();
+        self.fabric.set_tap(Tap { watch, wire_inside: udp && !real, wire_outside: udp && real });
+        Ok(())
     }
 
     /// Serves until `fd` is readable or the fabric is told to end.

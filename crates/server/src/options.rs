@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 use verbsim_fabric::agent::AgentSettings;
 use verbsim_ipc::adapter::Link;
+use verbsim_ipc::wire::Wiring;
 
 use crate::address::Address;
 use crate::config::{self, ConfigError};
@@ -120,6 +121,11 @@ impl Options {
 
     pub fn profile(&self) -> Profile {
         self.profile.unwrap_or_default()
+    }
+
+    pub(crate) fn wiring(&self) -> Wiring {
+        let udp = self.link() == Link::Roce && (self.wire || self.address.is_some());
+        Wiring { udp, capture: self.capture.is_some() }
     }
 
     /// The numbers of hosts, of devices on each and of ports on each of those.

@@ -11,11 +11,10 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use verbsim_fabric::mad::{Address, Sent, Tap};
+use verbsim_fabric::mad::{Address, Sent};
 use verbsim_fabric::topology::PortId;
 use verbsim_ipc::adapter::PortState;
 use verbsim_ipc::route::ProcessId;
-use verbsim_ipc::wire::Wiring;
 use verbsim_shm::socket::{self, Incoming};
 use verbsim_shm::table::Counter;
 use verbsim_wire::ip::Flow;
@@ -85,22 +84,7 @@ impl Port {
 }
 
 impl Server {
-    /// Binds the ports, and only then replaces any earlier capture.
-    pub(crate) fn start_wiring(&mut self) -> Result<(), StartError> {
-        let Wiring { udp, capture: watch } = self.options.wiring();
-        if udp {
-            self.bind_udp_ports()?;
-        }
-        if let Some(path) = &self.options.capture {
-            let capture = crate::capture::create(path);
-            self.capture = Some(capture.map_err(|error| StartError::Capture(path.clone(), error))?);
-        }
-        let real = self.options.address.is_some();
-        self.fabric.set_tap(Tap { watch, wire_inside: udp && !real, wire_outside: udp && real });
-        Ok(())
-    }
-
-    fn bind_udp_ports(&mut self) -> Result<(), StartError> {
+    pub(crate) fn bind_udp_ports(&mut self) -> Result<(), StartError> {
         for (index, interface) in (0..).zip(self.nodes.all_interfaces()) {
             let address = SocketAddrV4::new(interface.address, roce::PORT);
             let port = Port::bind(address).map_err(|error| StartError::Udp(address, error))?;

@@ -5,20 +5,20 @@
 
 mod closing;
 mod connection;
+mod listener;
 mod startup;
 mod statistics;
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use verbsim_cm::{StreamCommand, StreamEvent, Token};
-use verbsim_fabric::topology::PortId;
-use verbsim_ipc::adapter::{Link, PortRef};
+use verbsim_ipc::adapter::PortRef;
 use verbsim_ipc::capture::Transcript;
 use verbsim_ipc::message::Notice;
 use verbsim_ipc::route::ProcessId;
@@ -27,10 +27,10 @@ use verbsim_wire::ip::Flow;
 use verbsim_wire::iwarp::Startup;
 
 use self::connection::{Connection, Phase};
+use self::listener::Listener;
 use self::startup::Attempt;
 use self::statistics::Statistics;
 use crate::Server;
-use crate::reactor::{Interest, Watch};
 
 /// Often enough that none of the kernel's 32-bit counts can wrap twice in between.
 const RECOUNT: Duration = Duration::from_secs(60);
@@ -49,15 +49,6 @@ pub struct Iwarp {
     events: VecDeque<(usize, Token, StreamEvent)>,
 }
 
-struct Listener {
-    socket: OwnedFd,
-    watch: Watch,
-    place: (usize, PortRef, Token),
-    address: SocketAddr,
-    /// The program asked for a loopback address, which the node's own stands in for.
-    private: bool,
-}
-
 fn new_socket() -> Result<OwnedFd, Errno> {
     let socket = net::socket_with(AddressFamily::INET, SocketType::STREAM, SOCKET_FLAGS, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -66,21 +57,6 @@ fn new_socket() -> Result<OwnedFd, Errno> {
 }
 
 impl Server {
-    /// The files of `proto_stats` of a port's device, as of now. Only an RNIC has any.
-    pub(crate) fn protocol_statistics(&self, port: PortId) -> Vec<(&'static str, u64)> {
-        let rnic = self.nodes.by_port(port).filter(|_| self.options.link() == Link::Iwarp);
-        let Some((node, device)) = rnic.map(|it| (it.node, it.port.device)) else {
-            return Vec::new();
-        };
-        let mut statistics =
-            self.iwarp.statistics.get(&(node, device)).copied().unwrap_or_default();
-        let live = self.iwarp.connections.values().map(|(it, _)| it);
-        for it in live.filter(|it| (it.node, it.port.device) == (node, device)) {
-            statistics.advance(&it.counted, &it.info());
-        }
-        statistics.files().into()
-    }
-
     pub(crate) fn stream_command(
         &mut self,
         node: usize,
@@ -133,64 +109,6 @@ impl Server {
     pub(crate) fn advance_iwarp(&mut self) {
         while let Some((node, id, event)) = self.iwarp.events.pop_front() {
             self.with_manager(node, |manager, host| manager.stream_event(host, id, event));
-        }
-    }
-
-    /// A wildcard means the node's addresses, and never the machine's.
-    fn listen(
-        &mut self,
-        node: usize,
-        id: Token,
-        local: SocketAddr,
-        backlog: u32,
-    ) -> Result<(), Errno> {
-        let (asked, all) = (local.ip().to_canonical(), self.nodes.interfaces(node));
-        let named = all.iter().position(|interface| IpAddr::from(interface.address) == asked);
-        let chosen = if asked.is_unspecified() { all } else { &all[named.unwrap_or(0)..][..1] };
-        let private = named.is_none() && asked.is_loopback();
-        for (port, ip) in chosen.iter().map(|it| (it.port, it.address)).collect::<Vec<_>>() {
-            let (socket, address) = (new_socket()?, SocketAddr::from((ip, local.port())));
-            net::bind(&socket, &address)?;
-            // The id's own backlog bounds the requests that wait for the program.
-            net::listen(&socket, backlog.clamp(1024, 1 << 16) as i32)?;
-            self.iwarp.last_key += 1;
-            let key = self.iwarp.last_key;
-            let watch = self.reactor.watch(&socket, Interest::READABLE, Self::accept_streams, key);
-            let watch = watch.map_err(|_| Errno::NOMEM)?;
-            self.iwarp
-                .listeners
-                .insert(key, Listener { socket, watch, place: (node, port, id), address, private });
-        }
-        Ok(())
-    }
-
-    fn stop_listening(&mut self, node: usize, id: Token) {
-        let its = |_: &u64, it: &mut Listener| (it.place.0, it.place.2) == (node, id);
-        for (_, listener) in self.iwarp.listeners.extract_if(its) {
-            self.reactor.unwatch(listener.watch, &listener.socket);
-        }
-    }
-
-    fn accept_streams(&mut self, key: u64) {
-        while let Some(listener) = self.iwarp.listeners.get(&key) {
-            let (socket, peer) = match net::acceptfrom_with(&listener.socket, SOCKET_FLAGS) {
-                Ok(accepted) => accepted,
-                Err(Errno::AGAIN) => return,
-                Err(_) => {
-                    self.reactor.at(
-                        Instant::now() + Duration::from_millis(50),
-                        Self::accept_streams,
-                        key,
-                    );
-                    return;
-                }
-            };
-            let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-            if let Some(peer) =
-                peer.filter(|peer| !listener.private || peer.ip() == listener.address.ip())
-            {
-                self.answer(socket.into(), listener.place, Flow::new(listener.address, peer));
-            }
         }
     }
 

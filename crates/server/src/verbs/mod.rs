@@ -6,6 +6,7 @@ mod objects;
 mod process;
 mod qpn;
 mod routing;
+mod tap;
 mod traffic;
 mod wire;
 mod xrc;

@@ -1,17 +1,20 @@
 //! What the verbs service adds when packets travel on sockets, or are captured.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use verbsim_fabric::topology::PortId;
+use verbsim_fabric::{Heading, Path};
 use verbsim_ipc::adapter::PortState;
 use verbsim_ipc::message::{Refusal, Reply};
 use verbsim_ipc::route::{NoRoute, ProcessId, Route, Target};
 use verbsim_ipc::wire::{Request, UdpPort, UdpRoute};
-use verbsim_wire::{Gid, roce};
+use verbsim_wire::{Gid, Lid, roce};
 
 use super::{Answer, bare};
+use crate::address::is_unicast;
+use crate::nodes::Interface;
 use crate::{Server, cannot};
 
 impl Server {
@@ -62,5 +65,29 @@ impl Server {
             }
             (Err(why), _) => Route::Unreachable(why),
         }
+    }
+
+    pub(crate) fn interface_at(&self, address: IpAddr) -> Option<&Interface> {
+        self.nodes.by_address(Gid::from(address).ipv4()?)
+    }
+
+    /// Whether this is the address of a node of some other fabric, which only `--address` reaches.
+    pub(crate) fn is_foreign(&self, address: IpAddr) -> bool {
+        let elsewhere =
+            |ip| is_unicast(ip) && ip != Ipv4Addr::LOCALHOST && self.nodes.by_address(ip).is_none();
+        self.options.address.is_some() && matches!(address, IpAddr::V4(ip) if elsewhere(ip))
+    }
+
+    /// Asks the kernel whether it has a route to a foreign address. Nothing is sent.
+    pub(crate) fn check_route(&self, to: IpAddr) -> std::io::Result<()> {
+        UdpSocket::bind((self.nodes.all_interfaces()[0].address, 0))?.connect((to, roce::PORT))
+    }
+
+    /// The flow record in which a process counts what it sends to `to` on a socket.
+    pub(crate) fn wire_flow(&mut self, process: ProcessId, from: PortId, to: IpAddr) -> u32 {
+        let inside =
+            self.fabric.trace(from, Heading { gid: Some(to.into()), ..Heading::to(Lid(0)) });
+        let outward = Path { source: from, destination: from, exits: vec![from], multicast: false };
+        self.flow_index(process, inside.unwrap_or(outward))
     }
 }

@@ -1,21 +1,18 @@
 //! The hosts on which programs run: their names, devices and addresses.
 
+mod addresses;
+
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use rustc_hash::FxHashMap;
 use verbsim_fabric::topology::{NodeId, PortId, Topology};
 use verbsim_ipc::adapter::{DeviceInfo, Link, PortRef};
 
+use self::addresses::Addresses;
 use crate::Options;
 use crate::address::Binding;
 
-/// Addresses are reserved in blocks of this many, from 127.16.0.0 to 127.254.255.255.
-const BLOCK: u32 = 1 << 12;
-const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 16, 0, 0).to_bits();
-const END_ADDRESS: u32 = Ipv4Addr::new(127, 255, 0, 0).to_bits();
 /// Above the indexes that a machine's real interfaces are likely to have.
 const FIRST_INTERFACE_INDEX: u32 = 30_000;
 
@@ -50,7 +47,7 @@ pub struct Nodes {
     hosts: Vec<Host>,
     interfaces: Vec<Interface>,
     by_port: FxHashMap<PortId, usize>,
-    subnet: Subnet,
+    addresses: Addresses,
 }
 
 impl Nodes {
@@ -61,12 +58,13 @@ impl Nodes {
     ) -> io::Result<Self> {
         let adapters = topology.hosts.iter().flat_map(|host| &host.adapters);
         let ports = adapters.map(|id| u32::from(topology.node(*id).port_count())).sum();
-        let subnet = real.map_or_else(|| Subnet::reserve(ports), |it| Ok(Subnet::around(it)))?;
+        let addresses =
+            real.map_or_else(|| Addresses::reserve(ports), |it| Ok(Addresses::around(it)))?;
         let mut nodes = Self {
             hosts: Vec::new(),
             interfaces: Vec::new(),
             by_port: FxHashMap::default(),
-            subnet,
+            addresses,
         };
         for host in &topology.hosts {
             let first = nodes.interfaces.len();
@@ -99,8 +97,8 @@ impl Nodes {
             id,
             name: format!("{stem}{}", serial - first),
             index: FIRST_INTERFACE_INDEX + (serial - first) as u32,
-            address: Ipv4Addr::from_bits(self.subnet.base + 1 + serial as u32),
-            prefix_length: self.subnet.prefix_length,
+            address: Ipv4Addr::from_bits(self.addresses.base + 1 + serial as u32),
+            prefix_length: self.addresses.prefix_length,
         });
     }
 
@@ -140,7 +138,7 @@ impl Nodes {
     }
 
     pub(crate) fn by_address(&self, address: Ipv4Addr) -> Option<&Interface> {
-        self.interfaces.get(address.to_bits().checked_sub(self.subnet.base + 1)? as usize)
+        self.interfaces.get(address.to_bits().checked_sub(self.addresses.base + 1)? as usize)
     }
 }
 
@@ -158,41 +156,5 @@ fn describe(topology: &Topology, adapter: NodeId, index: u8, options: &Options) 
         firmware: env!("CARGO_PKG_VERSION").into(),
         ports: node.port_count(),
         limits: options.profile().limits(options.link()),
-    }
-}
-
-/// A part of 127/8 that no other live fabric in this network namespace has, whoever owns it.
-///
-/// Programs bind real sockets to their node's address. Each block is held by a name in the
-/// abstract socket namespace, which has the same scope as the addresses and needs no cleaning.
-struct Subnet {
-    base: u32,
-    prefix_length: u8,
-    _claims: Vec<UnixDatagram>,
-}
-
-impl Subnet {
-    /// Its one address is the real one. Binding the ports is what claims that.
-    fn around(real: &Binding) -> Self {
-        let (base, prefix_length) = (real.address.to_bits() - 1, real.prefix_length);
-        Self { base, prefix_length, _claims: Vec::new() }
-    }
-
-    fn reserve(ports: u32) -> io::Result<Self> {
-        let size = (ports + 2).next_power_of_two().max(BLOCK);
-        let claim = |block: u32| {
-            let name = format!("verbsim/{}", Ipv4Addr::from_bits(block));
-            UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
-        };
-        for base in (FIRST_ADDRESS..=END_ADDRESS - size).step_by(size as usize) {
-            match (base..base + size).step_by(BLOCK as usize).map(claim).collect() {
-                Ok(_claims) => {
-                    return Ok(Self { base, prefix_length: 32 - size.ilog2() as u8, _claims });
-                }
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Err(io::Error::other("other fabrics have taken all the addresses in 127/8"))
     }
 }
