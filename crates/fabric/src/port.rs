@@ -87,8 +87,9 @@ impl Port {
         &self.info
     }
 
-    pub fn rate(&self) -> Rate {
-        self.rate
+    /// Whether its cable has been pulled out, at either end.
+    pub fn is_unplugged(&self) -> bool {
+        self.unplugged
     }
 
     pub fn state(&self) -> PortState {
@@ -113,7 +114,7 @@ impl Port {
         find(true).or_else(|| find(false))
     }
 
-    pub fn has_lid(&self, lid: Lid) -> bool {
+    pub(crate) fn has_lid(&self, lid: Lid) -> bool {
         self.info.lid.0 != 0 && (self.info.lid.0 ^ lid.0) >> self.info.lmc == 0
     }
 
@@ -156,7 +157,6 @@ impl Fabric {
             subnet_timeout: info.subnet_timeout,
             bad_pkeys: info.pkey_violations.into(),
             bad_qkeys: info.qkey_violations.into(),
-            mac: self.interface(id).map_or([0; 6], |interface| interface.mac),
             gids: (0..GUIDS).map(|index| self.gid_entry(id, index)).collect(),
             pkeys,
         }
@@ -181,7 +181,7 @@ impl Fabric {
         }
     }
 
-    pub fn pkey_capacity(&self, id: PortId) -> u16 {
+    pub(crate) fn pkey_capacity(&self, id: PortId) -> u16 {
         match self.link {
             Link::Ib if self.is_switch(id.node) => SWITCH_PKEYS,
             Link::Ib => ADAPTER_PKEYS,
@@ -229,8 +229,8 @@ impl Fabric {
         }
     }
 
-    /// Counts a packet that a UD queue pair of this port dropped for its Q_Key.
-    pub fn count_qkey_violation(&mut self, id: PortId) {
+    /// Counts a packet that QP 1 of this port dropped for its Q_Key.
+    pub(crate) fn count_qkey_violation(&mut self, id: PortId) {
         let count = &mut self.port_mut(id).info.qkey_violations;
         *count = count.saturating_add(1);
     }

@@ -3,28 +3,28 @@
 //! A service is a module with a field of [`Server`] for its state, and a line in each of
 //! `request`, `closed` and, if it drives a state machine, `settle`.
 
-pub mod address;
+mod address;
 mod cables;
 mod capture;
 mod client;
-pub mod cm;
+mod cm;
 mod config;
 mod control;
 mod faults;
 mod hosts;
 mod iwarp;
 mod listener;
-pub mod nodes;
+mod nodes;
 mod observe;
 pub mod options;
 pub mod profile;
-pub mod reactor;
+mod reactor;
 mod srp;
 mod subnet;
 pub mod topology_file;
 mod udp;
 mod umad;
-pub mod verbs;
+mod verbs;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -34,17 +34,17 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbsim_fabric::Fabric;
+use verbsim_fabric::mad::Tap;
 use verbsim_ipc::capture::Capture;
 use verbsim_ipc::message::Refusal;
+use verbsim_ipc::wire::Wiring;
 use verbsim_ipc::{Frame, Service};
 use verbsim_wire::Psn;
 
-use crate::client::Client;
-pub use crate::client::{Caller, ClientId};
+use crate::client::{Caller, Client, ClientId};
 use crate::control::Runs;
 pub use crate::control::WHOLE_FABRIC;
-use crate::listener::Listener;
-pub use crate::listener::out_of_descriptors;
+use crate::listener::{Listener, cannot, out_of_descriptors};
 use crate::nodes::Nodes;
 pub use crate::options::Options;
 use crate::reactor::{Interest, Reactor};
@@ -56,12 +56,12 @@ pub struct Server {
     pub options: Options,
     /// The runtime directory. It is private, and goes when the fabric does.
     pub directory: PathBuf,
-    pub reactor: Reactor,
-    pub fabric: Fabric,
+    reactor: Reactor,
+    fabric: Fabric,
     pub nodes: Nodes,
-    pub runs: Runs,
-    pub verbs: Verbs,
-    pub cm: cm::Cm,
+    runs: Runs,
+    verbs: Verbs,
+    cm: cm::Cm,
     faults: faults::Faults,
     observer: observe::Observer,
     srp: srp::Srp,
@@ -75,7 +75,7 @@ pub struct Server {
     clients: FxHashMap<ClientId, Client>,
     last_client: u64,
     /// Makes [`Self::serve_until`] return.
-    pub stopping: bool,
+    stopping: bool,
 }
 
 impl Server {
@@ -111,6 +111,21 @@ impl Server {
         server.add_faults(&server.options.fault.clone())?;
         server.start_wiring()?;
         Ok(server)
+    }
+
+    /// Binds the ports, and only then replaces any earlier capture.
+    fn start_wiring(&mut self) -> Result<(), StartError> {
+        let Wiring { udp, capture: watch } = self.options.wiring();
+        if udp {
+            self.bind_udp_ports()?;
+        }
+        if let Some(path) = &self.options.capture {
+            let capture = capture::create(path);
+            self.capture = Some(capture.map_err(|error| StartError::Capture(path.clone(), error))?);
+        }
+        let real = self.options.address.is_some();
+        self.fabric.set_tap(Tap { watch, wire_inside: udp && !real, wire_outside: udp && real });
+        Ok(())
     }
 
     /// Serves until `fd` is readable or the fabric is told to end.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 use verbsim_fabric::agent::AgentSettings;
 use verbsim_ipc::adapter::Link;
+use verbsim_ipc::wire::Wiring;
 
 use crate::address::Address;
 use crate::config::{self, ConfigError};
@@ -122,6 +123,11 @@ impl Options {
         self.profile.unwrap_or_default()
     }
 
+    pub(crate) fn wiring(&self) -> Wiring {
+        let udp = self.link() == Link::Roce && (self.wire || self.address.is_some());
+        Wiring { udp, capture: self.capture.is_some() }
+    }
+
     /// The numbers of hosts, of devices on each and of ports on each of those.
     pub fn shape(&self) -> (u32, u8, u8) {
         let hosts = if self.address.is_some() { 1 } else { 2 };
@@ -147,7 +153,14 @@ impl Options {
                     (_, value) => drop(merged.insert(name, value)),
                 }
             }
-            self = serde_json::from_value(merged.into()).map_err(|e| ConfigError::new(path, e))?;
+            let mut merged: Self =
+                serde_json::from_value(merged.into()).map_err(|e| ConfigError::new(path, e))?;
+            // JSON does not keep a path that is not UTF-8.
+            let sources = self.paths().into_iter().zip(file.paths());
+            for (path, (flag, key)) in merged.paths().into_iter().zip(sources) {
+                *path = flag.take().or(key.take());
+            }
+            self = merged;
         }
         for path in self.paths().into_iter().flatten() {
             *path = std::path::absolute(&path).unwrap_or(path.clone());
@@ -184,7 +197,13 @@ impl Options {
     }
 
     fn given(&self) -> Map<String, Value> {
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else { return Map::new() };
+        let mut options = self.clone();
+        for path in options.paths().into_iter().flatten() {
+            *path = path.to_string_lossy().into_owned().into();
+        }
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(options) else {
+            return Map::new();
+        };
         fields.retain(|_, value| {
             !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
         });

@@ -27,7 +27,7 @@ impl View<'_> {
             Kind::Srq => (resource::Kind::Srq, Vec::new()),
             Kind::Context => (resource::Kind::Context, Vec::new()),
         };
-        for process in self.server.verbs.processes().filter(|it| it.caller.node == self.node) {
+        for process in self.server.verbs.on_node(self.node) {
             let on_device = || process.resources.iter().filter(|(key, _)| key.0 == device);
             let mut users: FxHashMap<Number, Vec<u32>> = FxHashMap::default();
             for ((_, _, user), resource) in on_device() {
@@ -104,10 +104,10 @@ impl View<'_> {
         let detail = match *resource {
             Resource::Context => Detail::Context,
             Resource::Pd { context } => {
-                Detail::Pd { context: Some(context.0), users: users.len() as u64 }
+                Detail::Pd { context: context.0, users: users.len() as u64 }
             }
             Resource::Cq { context, entries } => {
-                Detail::Cq { context: Some(context.0), entries, users: users.len() as u64 }
+                Detail::Cq { context: context.0, entries, users: users.len() as u64 }
             }
             Resource::Mr { pd, lkey, rkey, length, .. } => {
                 Detail::Mr { pd: pd.0, lkey: lkey.0, rkey: rkey.0, length }

@@ -6,6 +6,7 @@ mod objects;
 mod process;
 mod qpn;
 mod routing;
+mod tap;
 mod traffic;
 mod wire;
 mod xrc;
@@ -26,7 +27,6 @@ use verbsim_shm::table::{Board, Counter};
 
 use self::ether::Ether;
 use self::groups::Groups;
-pub use self::groups::Member;
 use self::objects::Inventory;
 pub use self::process::{Process, QueuePair};
 pub use self::qpn::BLOCK_BITS;
@@ -79,6 +79,11 @@ impl Verbs {
     /// In no particular order.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.values()
+    }
+
+    /// In no particular order.
+    pub fn on_node(&self, node: usize) -> impl Iterator<Item = &Process> {
+        self.processes().filter(move |process| process.caller.node == node)
     }
 
     pub fn process(&self, id: ProcessId) -> Option<&Process> {
@@ -147,7 +152,7 @@ impl Server {
     }
 
     /// A node's port, as the fabric knows it.
-    pub fn port_id(&self, node: usize, port: PortRef) -> Result<PortId, Refusal> {
+    pub(crate) fn port_id(&self, node: usize, port: PortRef) -> Result<PortId, Refusal> {
         self.nodes.interface(node, port).map(|interface| interface.id).ok_or_else(|| {
             Refusal::new(Errno::INVAL, format!("vsim{} has no port {}", port.device, port.port))
         })

@@ -187,14 +187,36 @@ fn a_configuration_reads_the_same_however_it_was_saved() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = clean.chars().map(|c| c as u8).collect();
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes();
+    let [mac, pasted] = [('\n', "\r"), (' ', "\u{a0}")].map(|(a, b)| clean.replace(a, b).into());
     let sandbox = Sandbox::new();
-    for saved in [clean.into(), windows, clean.replace('\n', "\r").into_bytes(), utf16, latin1] {
+    for saved in [clean.into(), windows, mac, pasted, utf16, latin1] {
         sandbox.write("lab.toml", saved);
         sandbox.run("--config lab.toml", "verbsim run --link roce --hosts 3 -- true").success();
     }
     sandbox
         .run("--config lab.toml --hosts 5", "verbsim run --link roce --hosts 5 -- true")
         .success();
+}
+
+#[test]
+fn a_path_that_is_not_utf8_loses_no_option() {
+    let script = r#"odd=$'\xff'; mkdir $odd; printf 'link = "roce"\ncapture = "key"' >$odd/lab.toml
+        inner='verbsim run --link roce --hosts 4 --node node3 -- true'
+        verbsim run --config $odd/lab.toml --hosts 4 -- $inner; test -s $odd/key
+        verbsim run --config $odd/lab.toml --hosts 4 --capture $odd/flag -- $inner; test -s $odd/flag
+        fails verbsim run -- verbsim run --hosts 4 --capture $odd/flag -- true"#;
+    Sandbox::new().shell(script).success().stderr_has("cannot join with");
+}
+
+#[test]
+fn a_login_fails_if_the_runtime_directory_cannot_hold_it() {
+    let helpers = concat!(include_str!("management/helpers.sh"), include_str!("srp/helpers.sh"));
+    let script = r#"truncate -s 1M a; serve node1 --disk a --id-ext 1
+        obstacle=$(verbsim sysfs)/../scsi_host; touch $obstacle
+        fails log_in "$(<node1.lines)"; has_logins ''
+        rm $obstacle; log_in "$(<node1.lines)"; has_logins 1"#;
+    let outcome = Sandbox::new().run("", &format!("{helpers}\n{script}"));
+    outcome.success().stderr_has("node0: add_target: cannot write scsi_host");
 }
 
 #[test]
