@@ -55,8 +55,7 @@ impl Keys {
 impl Adapter<'_> {
     #[inline]
     pub fn count(&self, counter: Counter) {
-        let port = self.binding.port;
-        self.core.table.counter(port.device, port.port, counter).add(1);
+        self.binding.counters.of(counter).add(1);
     }
 
     /// Sends a packet that no fault has stopped.

@@ -244,6 +244,14 @@ impl Engine {
         Ok(())
     }
 
+    /// Hands up to `most` completions to `take`. A caller that spins wants [`crate::poll_cq`].
+    pub fn poll_cq(&mut self, id: Id<Cq>, most: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+        if self.core.cqs.get(id)?.is_empty() {
+            self.poll();
+        }
+        Ok(self.take_completions(id, most, take))
+    }
+
     /// Hands up to `most` of the completions that are there to `take`.
     #[inline(always)]
     pub(crate) fn take_completions(

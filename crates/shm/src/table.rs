@@ -118,9 +118,13 @@ impl Table {
 
     /// This process's share of a port's counters. Ports count from 1.
     #[inline]
-    pub fn counter(&self, device: u8, port: u8, counter: Counter) -> &Tally {
+    pub fn counters(&self, device: u8, port: u8) -> &PortCounters {
         let port = usize::from(port).wrapping_sub(1) % MAX_PORTS;
-        &self.ports[usize::from(device) % MAX_DEVICES * MAX_PORTS + port].0[counter as usize]
+        &self.ports[usize::from(device) % MAX_DEVICES * MAX_PORTS + port]
+    }
+
+    pub fn counter(&self, device: u8, port: u8, counter: Counter) -> &Tally {
+        self.counters(device, port).of(counter)
     }
 }
 
@@ -204,7 +208,14 @@ impl Counter {
 }
 
 #[repr(C, align(64))]
-struct PortCounters([Tally; Counter::ALL.len()]);
+pub struct PortCounters([Tally; Counter::ALL.len()]);
+
+impl PortCounters {
+    #[inline(always)]
+    pub fn of(&self, counter: Counter) -> &Tally {
+        &self.0[counter as usize]
+    }
+}
 
 /// The live state of one queue pair. Enumerations hold their codes in verbs.
 #[repr(C, align(128))]

@@ -10,14 +10,16 @@ use verbsim_shm::channel::Inbound;
 /// So many packets make a stream, if no request goes back and few polls between them are idle.
 const STREAM: u32 = 16;
 const MAX_IDLE_POLLS: u32 = 48;
-/// The least time between batches.
-const PERIOD: Duration = Duration::from_micros(2);
+/// Counting a batch costs the sender about what it costs here, which depends on how far apart the
+/// two processors are. The next count comes so many times that cost later, up to a limit.
+const SPACING: u32 = 5;
+const LONGEST_SPACING: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub struct Pace {
     streak: u32,
-    /// When the present batch was counted, and how much of it is left.
-    counted: Option<Instant>,
+    /// When the next batch may be counted, and how much of the present one is left.
+    next_count: Option<Instant>,
     pub backlog: u32,
 }
 
@@ -25,14 +27,16 @@ impl Pace {
     /// How many packets to take at most. `replied` says that the peer has been sent a request.
     #[inline(always)]
     pub fn allowance(&mut self, inbound: &Inbound, replied: &mut bool, idle_polls: u32) -> u32 {
-        if self.is_streaming() && self.backlog == 0 && !*replied {
-            self.next_batch(inbound);
-        }
-        if self.backlog > 0 {
-            return self.backlog;
-        }
-        if !inbound.is_ready() {
-            return 0;
+        if self.is_streaming() {
+            if self.backlog == 0 && !*replied {
+                self.next_batch(inbound);
+            }
+            if self.backlog > 0 {
+                return self.backlog;
+            }
+            if !inbound.is_ready() {
+                return 0;
+            }
         }
         if std::mem::take(replied) || idle_polls > MAX_IDLE_POLLS {
             self.streak = 0;
@@ -43,11 +47,12 @@ impl Pace {
     #[inline(never)]
     fn next_batch(&mut self, inbound: &Inbound) {
         let mut now = Instant::now();
-        while self.counted.is_some_and(|counted| now < counted + PERIOD) {
+        while self.next_count.is_some_and(|next| now < next) {
             std::hint::spin_loop();
             now = Instant::now();
         }
-        (self.counted, self.backlog) = (Some(now), inbound.backlog());
+        self.backlog = inbound.backlog();
+        self.next_count = Some(now + (now.elapsed() * SPACING).min(LONGEST_SPACING));
         if self.backlog == 0 {
             self.streak = 0;
         }

@@ -179,6 +179,7 @@ impl Engine {
             cookie,
             context,
             port: PortRef { device, port: 0 },
+            counters: core.table.counters(device, 0),
             pkey: Pkey::DEFAULT,
             path_mask: 0,
             pd,

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use verbsim_ipc::adapter::PortRef;
 use verbsim_shm::Readable;
-use verbsim_shm::table::QpRecord;
+use verbsim_shm::table::{PortCounters, QpRecord, Table};
 use verbsim_transport::iwarp::Stream;
 use verbsim_transport::{Owed, QueuePair};
 use verbsim_wire::{Gid, Lid, Pkey, Psn, QpState, QpType, Qpn};
@@ -56,6 +56,7 @@ pub(crate) struct Binding {
     pub context: Id<Context>,
     /// The port is 0 until the queue pair has one.
     pub port: PortRef,
+    pub counters: &'static PortCounters,
     pub pkey: Pkey,
     /// The bits of a LID that the port's LMC leaves free.
     pub path_mask: u8,
@@ -88,6 +89,10 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
+    pub fn set_port(&mut self, table: &'static Table, port: u8) {
+        (self.port.port, self.counters) = (port, table.counters(self.port.device, port));
+    }
+
     #[inline]
     pub fn accessor(&self) -> Accessor {
         Accessor { pd: self.pd, qp: self.id }

@@ -52,7 +52,8 @@ impl Qp {
     /// Follows the machine's attributes and the port's: finds the peer, and publishes the record.
     pub(crate) fn rebind(&mut self, core: &mut Core) {
         let (attr, binding) = (*self.machine.attr(), &mut self.binding);
-        (binding.migrated, binding.port.port) = (false, attr.path.port);
+        binding.migrated = false;
+        binding.set_port(core.table, attr.path.port);
         if let Ok(port) = core.port(binding.port.device, attr.path.port) {
             binding.pkey =
                 port.pkeys.get(usize::from(attr.path.pkey_index)).copied().unwrap_or(Pkey(0));

@@ -188,7 +188,21 @@ impl Engine {
         }
     }
 
+    /// [`Self::post_receive`] for one entry. False, with nothing done, if it needs the full way.
     #[inline(always)]
+    pub fn post_single_receive(&mut self, id: Id<Qp>, request: u64, entry: Sge) -> bool {
+        let plain = |qp: &&mut Qp| !matches!(qp.machine.state(), QpState::Reset | QpState::Error);
+        let queue = self.qps.find(id).filter(plain).and_then(|qp| qp.machine.receives.as_mut());
+        let Some(queue) = queue else { return false };
+        if self.core.is_watched() || queue.is_full() || queue.max_sge() == 0 {
+            return false;
+        }
+        queue.push(request, &[entry]);
+        self.receive_posted();
+        true
+    }
+
+    #[inline]
     pub fn post_receive(&mut self, id: Id<Qp>, request: u64, list: &[Sge]) -> Result<()> {
         if self.core.is_watched() {
             self.watch_receive(Some(id), request, list)?;

@@ -56,7 +56,7 @@ impl Core {
             let queues = &self.ether.tables[*table].queues;
             qp = &mut qps[queues[hash as usize % queues.len()]];
             // A work queue has no port of its own, and counts on that of each frame.
-            qp.binding.port.port = port;
+            qp.binding.set_port(self.table, port);
         }
         if !actions.drop {
             let mut completion = Completion { immediate: actions.tag, ..Completion::default() };

@@ -106,7 +106,7 @@ impl Wire {
 
 impl Engine {
     /// Gives the number of packets taken from all sockets.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_from_sockets(&mut self) -> u32 {
         if self.core.wire.epoll.is_some() { self.visit_sockets() } else { 0 }
     }

@@ -133,10 +133,8 @@ pub unsafe extern "C" fn send(
 ) -> c_int {
     // SAFETY: the list is the caller's.
     unsafe {
-        match catch(Some(libc::EIO), || send_short(qp, first).map(|()| 0)) {
-            Some(status) => status,
-            None => send_list(qp, first, bad),
-        }
+        catch(Some(libc::EIO), || send_short(qp, first).map(|()| 0))
+            .unwrap_or_else(|| send_list(qp, first, bad))
     }
 }
 
@@ -172,16 +170,25 @@ unsafe fn receives(
         // SAFETY: the caller's list ends with a null pointer.
         let wr = unsafe { cursor.read_unaligned() };
         // SAFETY: a request has as many entries as it says.
-        unsafe {
-            if wr.num_sge == 1 && !wr.sg_list.is_null() {
-                post(&mut engine, wr.wr_id, &[wr.sg_list.cast::<Sge>().read_unaligned()])?;
-            } else {
-                post(&mut engine, wr.wr_id, &packed_items(wr.sg_list.cast(), wr.num_sge as usize)?)?;
-            }
-        }
+        let list = unsafe { packed_items(wr.sg_list.cast(), wr.num_sge as usize)? };
+        post(&mut engine, wr.wr_id, &list)?;
         *cursor = wr.next;
     }
     Ok(())
+}
+
+/// Posts a lone receive of one entry, if it can go by the short way.
+#[inline(always)]
+unsafe fn receive_single(qp: Handle<Qp>, wr: *const ibv_recv_wr) -> Option<()> {
+    // SAFETY: the request is the caller's.
+    let wr = unsafe { wr.is_aligned().then(|| wr.as_ref())?? };
+    if !wr.next.is_null() || wr.num_sge != 1 || wr.sg_list.is_null() {
+        return None;
+    }
+    let (qp, mut engine) = (qp.optional()?, lock().ok()?);
+    // SAFETY: the request has one entry.
+    let entry = unsafe { wr.sg_list.cast::<Sge>().read_unaligned() };
+    engine.post_single_receive(qp.id, wr.wr_id, entry).then_some(())
 }
 
 pub unsafe extern "C" fn receive(
@@ -189,10 +196,23 @@ pub unsafe extern "C" fn receive(
     first: *const ibv_recv_wr,
     bad: Option<&mut *const ibv_recv_wr>,
 ) -> c_int {
+    // SAFETY: the list is the caller's.
+    unsafe {
+        catch(Some(libc::EIO), || receive_single(qp, first).map(|()| 0))
+            .unwrap_or_else(|| receive_list(qp, first, bad))
+    }
+}
+
+#[inline(never)]
+unsafe fn receive_list(
+    qp: Handle<Qp>,
+    first: *const ibv_recv_wr,
+    bad: Option<&mut *const ibv_recv_wr>,
+) -> c_int {
     along("ibv_post_recv", first, bad, |cursor| {
         let qp = qp.get()?.id;
         // SAFETY: the list is the caller's.
-        unsafe { receives(cursor, #[inline(always)] |engine, id, list| engine.post_receive(qp, id, list)) }
+        unsafe { receives(cursor, |engine, id, list| engine.post_receive(qp, id, list)) }
     })
 }
 

@@ -213,34 +213,49 @@ impl Requester {
         psn: Psn,
         host: &mut impl Host,
     ) -> bool {
-        if psn.since(self.unacked) > self.next.since(self.unacked) {
-            return false;
+        let (before, news) = (self.unacked, psn.since(self.unacked));
+        if news == 0 || news > self.next.since(before) {
+            return news == 0;
         }
-        while self.unacked != psn {
+        // Counted from the first packet of the oldest request.
+        let mut left = news + before.since(queue.entry(queue.oldest()).psn);
+        let mut reached = psn;
+        while left > 0 {
             let entry = queue.entry(queue.oldest());
             if entry.request.opcode.fetches() {
-                return false;
+                if left >= news {
+                    return false;
+                }
+                reached = entry.psn;
+                break;
             }
-            let left = entry.packets - self.unacked.since(entry.psn);
-            self.advance(qp, queue, left.min(psn.since(self.unacked)), host);
-        }
-        true
-    }
-
-    /// Takes `packets` more of the oldest request as acknowledged.
-    #[inline(always)]
-    fn advance(&mut self, qp: &Context, queue: &mut SendQueue, packets: u32, host: &mut impl Host) {
-        let overtaken = self.cursor.since(self.unacked) < packets;
-        self.unacked = self.unacked.plus(packets);
-        self.retry.progress();
-        let entry = queue.entry(queue.oldest());
-        if self.unacked.since(entry.psn) == entry.packets {
-            self.fetches -= u8::from(entry.request.opcode.fetches());
+            let Some(rest) = left.checked_sub(entry.packets) else { break };
+            left = rest;
             queue.finish(qp.qpn, Status::Success, host);
         }
+        self.move_to(reached, queue);
+        reached == psn
+    }
+
+    /// Takes the packets before `psn` as acknowledged. The requests that they end are finished.
+    #[inline(always)]
+    fn move_to(&mut self, psn: Psn, queue: &SendQueue) {
+        let overtaken = self.cursor.since(self.unacked) < psn.since(self.unacked);
+        self.unacked = psn;
+        self.retry.progress();
         if overtaken {
             self.go_back(queue);
         }
+    }
+
+    /// Takes `packets` more of the response to the oldest request, a READ or an atomic.
+    fn advance(&mut self, qp: &Context, queue: &mut SendQueue, packets: u32, host: &mut impl Host) {
+        let (psn, entry) = (self.unacked.plus(packets), queue.entry(queue.oldest()));
+        if psn.since(entry.psn) == entry.packets {
+            self.fetches -= 1;
+            queue.finish(qp.qpn, Status::Success, host);
+        }
+        self.move_to(psn, queue);
     }
 
     pub fn go_back(&mut self, queue: &SendQueue) {
