@@ -52,3 +52,20 @@ def test_closing_leaves_no_process_and_no_file() -> None:
         assert directory.is_dir()
     assert sleeper.returncode == -signal.SIGKILL
     assert not directory.exists()
+
+
+def test_the_options_of_a_run_reach_each_command(tmp_path: Path) -> None:
+    report = tmp_path / "report"
+    with Fabric(node="node1", trace=True, stand_in=True, report=report) as fabric:
+        assert fabric.run(["hostname"]).stdout == "node1\n"
+        assert fabric.run(["hostname"], node="node0").stdout == "node0\n"
+        assert "ibv_get_device_list" in fabric.run(["ibv_devices"], stderr=subprocess.PIPE).stderr
+        fabric.run(["sh", "-c", 'test -e "${LD_LIBRARY_PATH%%:*}/libibverbs.so.1"'])
+        for _ in range(2):
+            fabric.run(["sh", "-c", 'echo line >>"$VERBSIM_REPORT"'])
+    assert report.read_text() == "line\nline\n"
+
+
+def test_the_seed_of_the_faults_is_shown(capsys: pytest.CaptureFixture[str]) -> None:
+    Fabric(fault=["drop=1%"]).close()
+    assert "repeats the decisions" in capsys.readouterr().err

@@ -7,7 +7,9 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any, Union
 
@@ -53,6 +55,16 @@ def _outside(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in _MEMBERSHIP}
 
 
+def _diagnosis(options: Mapping[str, Option]) -> dict[str, str]:
+    """The variables by which a run hands these options down to the runs inside it."""
+    switches = ("strict", "trace", "no_explain")
+    variables = {f"VERBSIM_{name.upper()}": "1" for name in switches if options.get(name)}
+    report = options.get("report")
+    if isinstance(report, (str, os.PathLike)):
+        variables["VERBSIM_REPORT"] = os.path.abspath(report)
+    return variables
+
+
 class Fabric:
     """A fabric that nothing else can see. It ends at `close` or at the end of a `with` block.
 
@@ -62,12 +74,17 @@ class Fabric:
     def __init__(self, **options: Option) -> None:
         self._executable = executable()
         self._started: list[subprocess.Popen[str]] = []
+        # Commands are not the keeper's children, so they inherit none of its options.
+        self._placement = {name: options.get(name) for name in ("node", "stand_in")}
+        self._diagnosis = _diagnosis(options)
+        # A pipe that nobody reads would fill, and stop the fabric.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._keeper = subprocess.Popen(
             [self._executable, "run", "--quiet", *_flags(options), "--", "/bin/sh", "-c", _KEEPER],
             env=_outside(os.environ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=self._log,
             start_new_session=True,
         )
         line = self._keeper.stdout.readline() if self._keeper.stdout else b""
@@ -83,13 +100,14 @@ class Fabric:
         env: Mapping[str, str] | None = None,
         **popen: Any,
     ) -> subprocess.Popen[str]:
-        """Starts a command on a node, by default the first. Other keywords go to `Popen`.
+        """Starts a command on a node, by default the fabric's. Other keywords go to `Popen`.
 
-        The process is the command's own. Its process group is killed when the fabric closes.
+        The process is the command's own. If it still runs when the fabric closes, its process
+        group is killed.
         """
         if isinstance(command, str):
             raise TypeError("a command is a list of words, not one string")
-        place = [] if node is None else [f"--node={node}"]
+        place = _flags(self._placement if node is None else {**self._placement, "node": node})
         process = subprocess.Popen(
             [self._executable, "run", *place, "--", *command],
             env=self._environment(os.environ if env is None else env),
@@ -146,14 +164,22 @@ class Fabric:
         return result.stdout
 
     def close(self) -> None:
-        """Kills the commands that still run and ends the fabric. Raises if the run failed."""
+        """Kills the commands that still run and ends the fabric.
+
+        Raises if the run failed, as it does when `strict` has found something. Otherwise the
+        fabric's messages go to stderr.
+        """
         while self._started:
             _end(self._started.pop())
-        if self._keeper.returncode is None:
-            _, stderr = self._keeper.communicate()
-            if self._keeper.returncode != 0:
-                cause = stderr.decode(errors="replace").strip()
-                raise VerbsimError(cause or f"the fabric ended with {self._keeper.returncode}")
+        if self._log.closed:
+            return
+        with self._log:
+            self._keeper.communicate()
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace")
+        if self._keeper.returncode != 0:
+            raise VerbsimError(said.strip() or f"the fabric ended with {self._keeper.returncode}")
+        sys.stderr.write(said)
 
     def __enter__(self) -> Fabric:
         return self
@@ -162,7 +188,7 @@ class Fabric:
         self.close()
 
     def _environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        environment = _outside(base)
+        environment = {**_outside(base), **self._diagnosis}
         # Scripts start their own peers with `verbsim run --node`.
         path = [*os.get_exec_path(environment), os.path.dirname(self._executable)]
         return {**environment, "PATH": os.pathsep.join(path), "VERBSIM_FABRIC": self._directory}

@@ -57,7 +57,22 @@ fn an_mpi_job() {
 fn the_pytest_plugin_under_xdist() {
     let script = "PYTHONPATH=python /usr/bin/python3 -m pytest -p verbsim.pytest_plugin -n 2 -W error \
         -p no:cacheprovider --strict-markers python/tests pytest";
-    with(&["python", "recipes/pytest"]).shell(script).success().stdout_has(" 8 passed");
+    with(&["python", "recipes/pytest"]).shell(script).success().stdout_has(" 10 passed");
+}
+
+#[test]
+fn a_strict_python_fabric_raises_on_luck() {
+    let sandbox = with(&["python"]);
+    sandbox.compile("observe/luck", "").write(
+        "strict.py",
+        "import verbsim
+with verbsim.Fabric(strict=True) as fabric:
+    fabric.run(['luck', 'small_cq'])",
+    );
+    let script = "PYTHONPATH=python /usr/bin/python3 strict.py";
+    sandbox.shell(script).success();
+    let wrong = sandbox.shell(&format!("WRONG=1 {script}"));
+    wrong.code(1).stderr_has("VerbsimError: verbsim: --strict: the command succeeded only by luck");
 }
 
 #[test]
