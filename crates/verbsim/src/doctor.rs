@@ -13,7 +13,7 @@ use verbsim_server::Options;
 
 use crate::host::Host;
 use crate::output;
-use crate::run::supervise::own_path;
+use crate::own_path;
 
 /// Below this, a fabric runs out of descriptors with a few dozen processes that all talk.
 const FEW_DESCRIPTORS: u64 = 4096;

@@ -6,7 +6,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, bail};
 use verbsim_ipc::control::{Reply, Request};
@@ -14,7 +14,7 @@ use verbsim_ipc::{Connection, Membership, Service};
 use verbsim_server::Options;
 
 use crate::locate::{self, control};
-use crate::runtime;
+use crate::{own_path, runtime};
 
 /// How long another run's fabric may take to start, or to end.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -64,7 +64,7 @@ impl Drop for Share {
 }
 
 fn start(options: &Options) -> anyhow::Result<()> {
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = Command::new(own_path()?);
     command.args(["up", "--shared", &serde_json::to_string(options)?]).stdin(Stdio::null());
     let output = command.output().context("cannot start the fabric process")?;
     if !output.status.success() {

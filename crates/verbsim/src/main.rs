@@ -21,11 +21,14 @@ mod topology;
 mod up;
 mod usage;
 
+use std::env;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use verbsim_inspect::res::printable;
 
 /// The exit status of verbsim's own failures, as `env` has it.
 const FAILURE: u8 = 125;
@@ -67,7 +70,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match std::env::args_os().nth(1) {
+    let result = match env::args_os().nth(1) {
         Some(word) if word == run::supervise::CHILD => run::supervise::child_main(),
         Some(word) if word == verbsim_ipc::srp::INITIATOR => srp::initiator_main(),
         _ => Command::try_parse().map_or_else(usage::explain, dispatch),
@@ -98,11 +101,15 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
+/// A path to this program that still works if it has since been replaced or deleted.
+fn own_path() -> io::Result<OsString> {
+    let path = env::current_exe()?;
+    Ok(if path.exists() { path.into() } else { "/proc/self/exe".into() })
+}
+
 /// Writes a message to stderr in one piece. Control characters in it are shown, not obeyed.
 fn say(message: impl Display) {
-    let mut line = String::from("verbsim: ");
-    for c in message.to_string().chars() {
-        if c.is_control() && c != '\n' { line.extend(c.escape_debug()) } else { line.push(c) }
-    }
-    let _ = io::stderr().write_all((line + "\n").as_bytes());
+    let message = message.to_string();
+    let lines: Vec<_> = message.split('\n').map(printable).collect();
+    let _ = io::stderr().write_all(format!("verbsim: {}\n", lines.join("\n")).as_bytes());
 }

@@ -78,8 +78,14 @@ impl Drop for RuntimeDirectory {
 
 /// The directory of the live fabric of this name.
 pub fn find(name: &str) -> Option<PathBuf> {
-    let held = |path: &PathBuf| lock(path).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
-    roots().into_iter().filter(|root| check(root).is_ok()).map(|root| root.join(name)).find(held)
+    let roots = roots().into_iter().filter(|root| check(root).is_ok());
+    roots.map(|root| root.join(name)).find(|path| is_held(path))
+}
+
+/// The probe is a shared lock, so that two of them do not take each other for the owner.
+fn is_held(path: &Path) -> bool {
+    let probe = |directory| Ok(flock(directory, FlockOperation::NonBlockingLockShared)?);
+    File::open(path).and_then(probe).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// The names of this user's live fabrics.
@@ -173,4 +179,16 @@ fn remove(path: &Path) {
     let _ = fs::remove_dir_all(path);
     // This fails while the user has another fabric here.
     let _ = path.parent().map(fs::remove_dir);
+}
+
+#[test]
+fn only_an_owner_holds_a_directory() {
+    let path = env::temp_dir().join(format!("verbsim-test-{}", process::id()));
+    make(&path).unwrap();
+    let owned = lock(&path).map(|_owner| is_held(&path)).unwrap();
+    let other_probe = File::open(&path).unwrap();
+    flock(&other_probe, FlockOperation::NonBlockingLockShared).unwrap();
+    let probed = is_held(&path);
+    fs::remove_dir(&path).unwrap();
+    assert_eq!((owned, probed, is_held(&path)), (true, false, false));
 }

@@ -17,7 +17,7 @@ use verbsim_server::Options;
 
 use crate::host::{self, Host};
 use crate::locate::{self, FabricArg};
-use crate::runtime;
+use crate::{own_path, runtime};
 
 #[derive(clap::Args)]
 pub struct UpArgs {
@@ -78,7 +78,7 @@ pub fn down(args: DownArgs) -> anyhow::Result<ExitCode> {
 
 /// Starts the fabric process and waits until it serves. It says so with a byte on its stdout.
 fn detach() -> anyhow::Result<ExitCode> {
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = Command::new(own_path()?);
     command.args(["up", "--detached"]).args(env::args_os().skip(2));
     command.env_remove("LD_PRELOAD").env_remove(FABRIC_VARIABLE).stdout(Stdio::piped());
     let mut child = command.spawn().context("cannot start the fabric process")?;

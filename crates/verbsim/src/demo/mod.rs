@@ -17,7 +17,7 @@ use verbsim_server::Options;
 
 use self::endpoint::{COUNTER, Endpoint, INBOX, OUTBOX, SIZE};
 use crate::locate::{self, FabricArg};
-use crate::run::{self, supervise::own_path};
+use crate::{own_path, run};
 
 const ROUND_TRIPS: u64 = 500;
 const BLOCKS: u64 = 8;

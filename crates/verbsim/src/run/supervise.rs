@@ -71,7 +71,7 @@ impl Child {
         let signals =
             SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let null = File::options().read(true).write(true).open("/dev/null");
-        let child = Command::new(own_path()?)
+        let child = Command::new(crate::own_path()?)
             .args([CHILD, &process::id().to_string(), &blocked.to_string(), "--"])
             .arg(command.get_program())
             .args(command.get_args())
@@ -124,12 +124,6 @@ impl Child {
             let _ = sys::kill_process(self.pid, signal);
         }
     }
-}
-
-/// A path to this program that still works if it has since been replaced or deleted.
-pub fn own_path() -> io::Result<OsString> {
-    let path = env::current_exe()?;
-    Ok(if path.exists() { path.into() } else { OsStr::new("/proc/self/exe").into() })
 }
 
 pub fn sleep_until(readable: BorrowedFd) -> io::Result<()> {
