@@ -82,10 +82,6 @@ impl<'a> Tso<'a> {
         &self.layout
     }
 
-    pub fn header_length(&self) -> usize {
-        self.header.len()
-    }
-
     /// The size of the first frame, which no other exceeds.
     pub fn longest_frame(&self, payload: usize) -> usize {
         self.header.len() + payload.min(self.mss)

@@ -10,7 +10,6 @@ pub const CLASS_VERSION: u8 = 2;
 /// Why a connection was rejected (section 12.6.7.2). Programs see it as an event's status.
 pub mod reason {
     pub const TIMEOUT: u16 = 4;
-    pub const INVALID_COMM_ID: u16 = 6;
     pub const INVALID_SERVICE_ID: u16 = 8;
     pub const INVALID_TRANSPORT_TYPE: u16 = 9;
     pub const STALE_CONNECTION: u16 = 10;

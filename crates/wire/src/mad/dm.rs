@@ -19,7 +19,6 @@ pub mod status {
     use crate::mad::Status;
 
     pub const NO_CONTROLLER: Status = Status(0x100);
-    pub const NO_SERVICE_ENTRIES: Status = Status(0x200);
 }
 
 /// What a slot of an I/O unit holds.

@@ -67,7 +67,6 @@ impl Method {
     pub const GET_MULTI: Self = Self(0x14);
     pub const DELETE: Self = Self(0x15);
     pub const GET_RESP: Self = Self(0x81);
-    pub const REPORT_RESP: Self = Self(0x86);
     pub const GET_TABLE_RESP: Self = Self(0x92);
 
     /// The method that answers this one.

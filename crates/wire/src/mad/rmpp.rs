@@ -16,7 +16,6 @@ pub const ABORT: u8 = 4;
 pub mod status {
     pub const RESOURCES_EXHAUSTED: u8 = 1;
     pub const TOO_LONG: u8 = 118;
-    pub const BAD_LENGTH: u8 = 119;
     pub const BAD_SEGMENT: u8 = 120;
     pub const BAD_TYPE: u8 = 121;
     pub const WINDOW_TOO_SMALL: u8 = 122;

@@ -107,8 +107,6 @@ pub mod member {
 /// Bits of [`MemberRecord::join_state`].
 pub mod join {
     pub const FULL: u8 = 1;
-    pub const NON_MEMBER: u8 = 2;
-    pub const SEND_ONLY: u8 = 4;
     pub const SEND_ONLY_FULL: u8 = 8;
 }
 

@@ -30,7 +30,6 @@ pub mod attribute {
 pub mod capability {
     pub const IS_SM: u32 = 1 << 1;
     pub const TRAPS: u32 = 1 << 3;
-    pub const AUTOMATIC_MIGRATION: u32 = 1 << 5;
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const LED_INFO: u32 = 1 << 9;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
