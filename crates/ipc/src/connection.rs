@@ -10,8 +10,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -95,6 +95,20 @@ impl Connection {
     ) -> io::Result<(R, Vec<OwnedFd>)> {
         self.send(request, fds)?;
         self.receive()
+    }
+
+    /// Makes a call that carries one end of a new SEQPACKET pair. Gives the reply and the other end.
+    pub fn open_socket<Q: Serialize + ?Sized, R: DeserializeOwned>(
+        &mut self,
+        request: &Q,
+    ) -> io::Result<(R, OwnedFd)> {
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        Ok((self.call(request, &[theirs.as_fd()])?.0, ours))
     }
 
     /// Waits until the whole frame is written.

@@ -1,5 +1,8 @@
 //! What a process that uses verbs asks of its fabric, and what the fabric tells it unasked.
 
+use std::io;
+
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use verbsim_wire::{Gid, Lid, Qpn};
 
@@ -89,6 +92,17 @@ pub struct Refusal {
     pub errno: i32,
     /// The rule that was broken, for the user.
     pub cause: String,
+}
+
+impl Refusal {
+    pub fn new(errno: Errno, cause: impl Into<String>) -> Self {
+        Self { errno: errno.raw_os_error(), cause: cause.into() }
+    }
+
+    /// The errno alone, as a system call would give it.
+    pub fn os_error(&self) -> io::Error {
+        io::Error::from_raw_os_error(self.errno)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

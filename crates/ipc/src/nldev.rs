@@ -1,9 +1,7 @@
 //! Opening a socket that stands for RDMA netlink.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use std::os::fd::OwnedFd;
 
 use crate::Connection;
 use crate::message::Refusal;
@@ -13,8 +11,6 @@ use crate::message::Refusal;
 /// The service's only request is an empty frame that carries the fabric's end. The socket does not
 /// depend on `connection` afterwards.
 pub fn open(connection: &mut Connection) -> io::Result<OwnedFd> {
-    let (ours, theirs) =
-        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    let (reply, _) = connection.call::<_, Result<(), Refusal>>(&(), &[theirs.as_fd()])?;
-    reply.map(|()| ours).map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))
+    let (reply, socket) = connection.open_socket::<_, Result<(), Refusal>>(&())?;
+    reply.map(|()| socket).map_err(|refusal| refusal.os_error())
 }

@@ -103,9 +103,3 @@ pub fn with_address<T>(
     let handle = rustix::fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     Ok(act(&SocketAddrUnix::new(format!("/proc/self/fd/{}/{SOCKET}", handle.as_raw_fd()))?)?)
 }
-
-impl Refusal {
-    pub fn new(errno: Errno, cause: impl Into<String>) -> Self {
-        Self { errno: errno.raw_os_error(), cause: cause.into() }
-    }
-}

@@ -1,5 +1,6 @@
 //! The information units of the SCSI RDMA Protocol, as bytes.
 
+use verbsim_ipc::srp::OLD_IO_CLASS;
 use verbsim_wire::{Guid, Rkey, layout};
 
 pub mod opcode {
@@ -16,11 +17,6 @@ pub mod opcode {
 pub const BOTH_FORMATS: u16 = 0b110;
 const DIRECT: u8 = 1;
 const INDIRECT: u8 = 2;
-
-/// The I/O class of the published standard.
-pub const IO_CLASS: u16 = 0x0100;
-/// The I/O class of draft revision 10, whose port identifiers have their halves reversed.
-pub const OLD_IO_CLASS: u16 = 0xff00;
 
 pub fn port_identifier(io_class: u16, extension: u64, guid: Guid) -> [u8; 16] {
     let both = u128::from(extension) << 64 | u128::from(guid.0);
@@ -223,6 +219,7 @@ impl Command {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use verbsim_ipc::srp::IO_CLASS;
 
     use super::*;
 

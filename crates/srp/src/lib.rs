@@ -8,7 +8,9 @@ pub mod target;
 
 mod error;
 mod iu;
+mod poll;
 mod port;
+mod queue;
 mod scsi;
 mod text;
 mod umad;

@@ -13,6 +13,12 @@ use crate::Error;
 const MAD_CLASS: &str = "/sys/class/infiniband_mad";
 const SCSI_CLASS: &str = "/sys/class/scsi_host";
 
+/// The index of the default partition among [`Port::pkeys`], or 0 if the port is not in it.
+pub(crate) fn default_index(pkeys: &[(u16, Pkey)]) -> u16 {
+    let default = pkeys.iter().find(|(_, pkey)| pkey.base() == Pkey::DEFAULT.base());
+    default.map_or(0, |(index, _)| *index)
+}
+
 /// What the user said of the port. What is left open takes the first active port that fits.
 #[derive(Clone, Debug, Default)]
 pub struct PortChoice {

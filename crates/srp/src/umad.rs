@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags, SendFlags};
 use verbsim_abi::umad::ib_user_mad_hdr;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::umad::{Agent, MAX_CONTINUATION, Request};
@@ -39,17 +39,10 @@ pub struct Destination {
 impl Umad {
     /// The agent gets the responses to its own requests of any class, and `methods` of `class`.
     pub fn open(port: &Port, class: Class, version: u8, methods: &[Method]) -> Result<Self, Error> {
-        let (socket, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
+        type Reply = Result<u32, Refusal>;
         let mut connection = Connection::open(Service::Umad)?;
-        let mut call = |request, fds: &[BorrowedFd]| -> Result<u32, Error> {
-            Ok(connection.call::<Request, Result<u32, Refusal>>(&request, fds)?.0?)
-        };
-        call(Request::Open(port.umad), &[theirs.as_fd()])?;
+        let (opened, socket) = connection.open_socket::<_, Reply>(&Request::Open(port.umad))?;
+        opened?;
         let agent = Agent {
             qpn: Qpn::GSI.0,
             class: class.0,
@@ -59,7 +52,7 @@ impl Umad {
             rmpp_version: 1,
             user_rmpp: false,
         };
-        Ok(Self { socket, agent: call(Request::Register(agent), &[])? })
+        Ok(Self { socket, agent: connection.call::<_, Reply>(&Request::Register(agent), &[])?.0? })
     }
 
     pub fn request(

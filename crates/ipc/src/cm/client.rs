@@ -10,8 +10,8 @@ use verbsim_wire::mad::cm::reason;
 use verbsim_wire::{Gid, Pkey, QpState, QpType};
 
 use super::{
-    Address, ChannelId, Command, Description, Event, IbAddress, Id, Parameters, PortSpace,
-    QpAttributes, Reply, Request, Response,
+    Address, ChannelId, Command, Event, IbAddress, Id, Parameters, PortSpace, QpAttributes, Reply,
+    Request, Response,
 };
 use crate::message::Refusal;
 use crate::{Connection, Service};
@@ -49,11 +49,7 @@ pub struct Channel {
 impl Channel {
     /// Opens a channel on the node that the environment names.
     pub fn open() -> io::Result<Self> {
-        Self::over(Connection::open(Service::Ucma)?)
-    }
-
-    /// Opens a channel over a connection to [`Service::Ucma`].
-    pub fn over(mut connection: Connection) -> io::Result<Self> {
+        let mut connection = Connection::open(Service::Ucma)?;
         let (response, mut fds) = connection.call::<_, Response>(&Request::Open, &[])?;
         response.result.map_err(failure)?;
         let socket = fds.pop().ok_or_else(unexpected)?;
@@ -123,13 +119,6 @@ impl Channel {
         }
     }
 
-    pub fn describe(&mut self, id: Id) -> io::Result<Description> {
-        match self.call(Command::Describe(id))? {
-            Reply::Description(description) => Ok(description),
-            _ => Err(unexpected()),
-        }
-    }
-
     /// The next event, if one comes within `timeout`.
     pub fn event(&mut self, timeout: std::time::Duration) -> io::Result<Option<Event>> {
         let timeout = Timespec::try_from(timeout).ok();
@@ -169,7 +158,7 @@ fn address(gid: Gid, pkey: Pkey, service_id: u64) -> Address {
 }
 
 fn failure(refusal: Refusal) -> io::Error {
-    io::Error::new(io::Error::from_raw_os_error(refusal.errno).kind(), refusal)
+    io::Error::new(refusal.os_error().kind(), refusal)
 }
 
 fn unexpected() -> io::Error {

@@ -7,8 +7,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use verbsim_wire::{Gid, Guid, Pkey};
 
+/// The I/O class of the published standard.
+pub const IO_CLASS: u16 = 0x0100;
+/// The I/O class of draft revision 10, whose port identifiers have their halves reversed.
+pub const OLD_IO_CLASS: u16 = 0xff00;
+
 const REQUIRED: [&str; 5] = ["id_ext", "ioc_guid", "dgid", "pkey", "service_id"];
-const IO_CLASSES: [u16; 2] = [0x0100, 0xff00];
 const GID_DIGITS: usize = 32;
 const POSITIVE: RangeInclusive<u32> = 1..=i32::MAX as u32;
 
@@ -53,7 +57,7 @@ impl Default for Login {
     fn default() -> Self {
         Self {
             target: Identity::default(),
-            io_class: IO_CLASSES[0],
+            io_class: IO_CLASS,
             initiator_ext: 0,
             max_sect: 2048,
             queue_size: 64,
@@ -113,7 +117,8 @@ impl Login {
             "service_id" => self.target.service_id = hex(16)? as u64,
             "initiator_ext" => self.initiator_ext = hex(16)? as u64,
             "io_class" => {
-                let class = Some(hex(4)? as u16).filter(|class| IO_CLASSES.contains(class));
+                let class =
+                    Some(hex(4)? as u16).filter(|class| [IO_CLASS, OLD_IO_CLASS].contains(class));
                 self.io_class = class.ok_or_else(|| wrong("0100 or ff00".into()))?;
             }
             "max_sect" => self.max_sect = number(POSITIVE)?,

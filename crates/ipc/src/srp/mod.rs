@@ -8,7 +8,7 @@ mod line;
 use serde::{Deserialize, Serialize};
 use verbsim_wire::Gid;
 
-pub use line::{Identity, Login, LoginError, hexadecimal};
+pub use line::{IO_CLASS, Identity, Login, LoginError, OLD_IO_CLASS, hexadecimal};
 
 use crate::adapter::PortRef;
 use crate::message::Refusal;

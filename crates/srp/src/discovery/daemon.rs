@@ -15,7 +15,8 @@ use verbsim_ipc::{Connection, Service};
 use super::schedule::{Schedule, Work};
 use super::traps::Traps;
 use super::{Observer, Settings};
-use crate::verbs::{Adapter, readable};
+use crate::poll::readable;
+use crate::verbs::Adapter;
 use crate::{Error, Port};
 
 /// How long to wait before trying again when the administrator or the device has failed.

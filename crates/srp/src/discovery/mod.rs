@@ -13,11 +13,10 @@ use std::time::Duration;
 pub use daemon::{Periods, watch};
 pub use rules::{Rules, RulesError};
 pub use scan::Found;
-use verbsim_ipc::srp::Identity;
+use verbsim_ipc::srp::{IO_CLASS, Identity};
 
 use self::exchange::Pipeline;
 use self::scan::{Named, Scan};
-use crate::iu::IO_CLASS;
 use crate::{Error, Port};
 
 pub struct Settings {

@@ -15,6 +15,7 @@ use verbsim_wire::mad::{Class, Mad, Method, Status};
 use verbsim_wire::{Gid, Lid, Pkey};
 
 use super::exchange::Exchange;
+use crate::port::default_index;
 use crate::umad::Destination;
 use crate::{Error, SERVICE_PREFIX, text};
 
@@ -116,9 +117,7 @@ impl Scan<'_> {
 
     /// The administrator's answers to those of its queries that have one. Its silence is an error.
     fn ask<T>(&mut self, queries: Vec<(T, Mad)>) -> Result<Vec<(T, Mad)>, Error> {
-        let default = self.pkeys.iter().find(|(_, pkey)| pkey.base() == Pkey::DEFAULT.base());
-        let to =
-            Destination { lid: self.sm_lid, pkey_index: default.map_or(0, |(index, _)| *index) };
+        let to = Destination { lid: self.sm_lid, pkey_index: default_index(&self.pkeys) };
         let (keys, queries): (Vec<_>, _) =
             queries.into_iter().map(|(key, mad)| (key, (to, mad))).unzip();
         let responses: Option<Vec<_>> = self.exchange.exchange(queries)?.into_iter().collect();

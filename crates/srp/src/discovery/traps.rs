@@ -10,14 +10,16 @@ use verbsim_wire::mad::general::{INFORM_INFO, NOTICE, Notice};
 use verbsim_wire::mad::sa::{CapabilityNotice, GidNotice, InformInfo};
 use verbsim_wire::mad::smp::{capability, trap};
 use verbsim_wire::mad::{Class, GSI_QKEY, Mad, Method, Status};
-use verbsim_wire::{Lid, Pkey, Psn, QpState, QpType, Qpn};
+use verbsim_wire::packet::GRH_BYTES;
+use verbsim_wire::{Lid, Psn, QpState, QpType, Qpn};
 
 use super::Settings;
 use super::scan::Named;
 use crate::Error;
-use crate::verbs::{Adapter, Queue};
+use crate::port::default_index;
+use crate::queue::Queue;
+use crate::verbs::Adapter;
 
-const GRH_BYTES: usize = 40;
 const DEPTH: u32 = 128;
 /// Each trap, its type and its producer: a class manager, and an adapter.
 const WANTED: [(u16, u16, u32); 2] = [(trap::GID_IN_SERVICE, 3, 4), (trap::CAPABILITIES, 4, 1)];
@@ -34,14 +36,13 @@ pub struct Traps {
 
 impl Traps {
     pub fn open(adapter: &Arc<Adapter>, settings: &Settings) -> Result<Self, Error> {
-        let queue = Queue::new(adapter, QpType::Ud, DEPTH, (GRH_BYTES + Mad::SIZE) as u32)?;
-        let default =
-            settings.port.pkeys().into_iter().find(|(_, it)| it.base() == Pkey::DEFAULT.base());
+        let queue = Queue::new(adapter, QpType::Ud, DEPTH, GRH_BYTES + Mad::SIZE as u32)?;
+        let pkey_index = Some(default_index(&settings.port.pkeys()));
         queue.start(|state| {
             Ok(match state {
                 QpState::Init => QpAttributes {
                     port: Some(settings.port.number),
-                    pkey_index: Some(default.map_or(0, |(index, _)| index)),
+                    pkey_index,
                     qkey: Some(GSI_QKEY),
                     ..QpAttributes::default()
                 },
@@ -125,7 +126,7 @@ impl Traps {
     fn read_mail(&mut self) -> Result<Option<Status>, Error> {
         let mut status = None;
         while let Some(message) = self.queue.receive() {
-            let mad = message.get(GRH_BYTES..).and_then(Mad::from_bytes);
+            let mad = message.get(GRH_BYTES as usize..).and_then(Mad::from_bytes);
             let Some(mad) = mad.filter(|mad| mad.class() == Class::SUBNET_ADMIN) else { continue };
             if mad.method() == Method::GET_RESP && mad.tid() == self.last_tid {
                 status = Some(mad.status());

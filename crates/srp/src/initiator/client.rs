@@ -10,7 +10,7 @@ use verbsim_ipc::srp::{Host, Reply, Request};
 use verbsim_ipc::{Connection, Service};
 
 use super::job::Job;
-use crate::verbs::readable;
+use crate::poll::readable;
 use crate::{BLOCK_BYTES, Error};
 
 fn call(request: Request, fds: &[BorrowedFd]) -> Result<Vec<Host>, Error> {

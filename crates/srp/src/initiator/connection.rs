@@ -15,8 +15,9 @@ use crate::iu::{
     BOTH_FORMATS, Buffer, Command, LoginReject, LoginRequest, LoginResponse, Rejection,
     ResponseHeader, Segment, opcode, port_identifier,
 };
+use crate::queue::Queue;
 use crate::scsi::{BLOCK_BYTES, Cdb, GOOD, Sense};
-use crate::verbs::{Adapter, Queue};
+use crate::verbs::Adapter;
 
 /// How long a login may take, with the commands that look at the disk.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);

@@ -16,8 +16,8 @@ use super::nbd;
 use super::pipeline::Pipeline;
 use super::session::Unit;
 use crate::Error;
+use crate::poll::readable;
 use crate::scsi::{BLOCK_BYTES, Cdb, Extent};
-use crate::verbs::readable;
 
 /// The first frame on a client's socket. The reply is a `Result<(), Refusal>`.
 #[derive(Debug, Serialize, Deserialize)]

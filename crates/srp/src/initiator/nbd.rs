@@ -13,8 +13,8 @@ use verbsim_wire::layout;
 use super::pipeline::{Done, Pipeline};
 use super::session::Unit;
 use crate::Error;
+use crate::poll::readable;
 use crate::scsi::{BLOCK_BYTES, Cdb, Extent, Sense};
-use crate::verbs::readable;
 
 const GREETING: &[u8] = b"NBDMAGICIHAVEOPT\0\x03";
 const OPTION_MAGIC: &[u8; 8] = b"IHAVEOPT";

@@ -28,8 +28,10 @@ use self::session::Session;
 use crate::iu::{
     BOTH_FORMATS, Command, LoginReject, LoginRequest, LoginResponse, Rejection, opcode,
 };
+use crate::poll::readable;
+use crate::queue::{Queue, abort};
 use crate::umad::{Received, Umad};
-use crate::verbs::{Adapter, Queue, abort, readable};
+use crate::verbs::Adapter;
 use crate::{Error, Port, discovery};
 
 /// How many commands an initiator may have in progress.

@@ -9,8 +9,9 @@ use verbsim_device::{Access, Detail, Opcode};
 use super::disk::{Action, Disk, MAX_TRANSFER};
 use crate::Error;
 use crate::iu::{Buffer, Command, CommandHeader, ResponseHeader, Segment, opcode};
+use crate::queue::Queue;
 use crate::scsi::{CHECK_CONDITION, Sense};
-use crate::verbs::{Adapter, Queue, Region};
+use crate::verbs::{Adapter, Region};
 
 /// The longest table of an indirect buffer: a segment for each block of the longest transfer.
 const MAX_TABLE: u32 = 8192 * Segment::SIZE as u32;
@@ -44,32 +45,31 @@ impl Session {
             return self.queue.wait(&[], None).map(drop);
         };
         let header = CommandHeader::decode(&message);
-        let mut response = ResponseHeader {
-            opcode: opcode::RESPONSE,
-            credits: 1,
-            tag: header.tag,
-            ..<_>::default()
-        };
-        let trailer = match header.opcode {
-            opcode::COMMAND => match self.execute(Command::decode(&message), &mut response) {
-                Ok(()) => Vec::new(),
-                Err(Error::Sense(sense)) => {
-                    (response.status, response.has_sense) = (CHECK_CONDITION, true);
-                    response.sense_length = sense.to_bytes().len() as u32;
-                    sense.to_bytes().into()
-                }
-                Err(error) => return Err(error),
-            },
-            // Every earlier command has ended, so there is nothing left to abort.
-            opcode::TASK_MANAGEMENT => {
-                (response.has_response, response.response_length) = (true, 4);
-                let is_known = TASK_FUNCTIONS.contains(&header.task_function);
-                vec![0, 0, 0, if is_known { 0 } else { FUNCTION_NOT_SUPPORTED }]
-            }
+        let response = match header.opcode {
+            opcode::COMMAND => self.answer_command(&header, Command::decode(&message))?,
+            opcode::TASK_MANAGEMENT => answer_task_management(&header),
             opcode::INITIATOR_LOGOUT => return Err(Error::Disconnected),
             _ => return Err(Error::Protocol("an information unit of an unknown type")),
         };
-        self.queue.send(&[&response.to_bytes()[..], &trailer].concat(), Detail::None)
+        self.queue.send(&response, Detail::None)
+    }
+
+    fn answer_command(
+        &mut self,
+        header: &CommandHeader,
+        command: Option<Command>,
+    ) -> Result<Vec<u8>, Error> {
+        let mut response = ResponseHeader::answering(header);
+        let trailer = match self.execute(command, &mut response) {
+            Ok(()) => Vec::new(),
+            Err(Error::Sense(sense)) => {
+                (response.status, response.has_sense) = (CHECK_CONDITION, true);
+                response.sense_length = sense.to_bytes().len() as u32;
+                sense.to_bytes().into()
+            }
+            Err(error) => return Err(error),
+        };
+        Ok([&response.to_bytes()[..], &trailer].concat())
     }
 
     /// A command that fails is an [`Error::Sense`]. Other errors end the connection.
@@ -151,6 +151,15 @@ impl Session {
     }
 }
 
+/// Every earlier command has ended, so there is nothing left to abort.
+fn answer_task_management(request: &CommandHeader) -> Vec<u8> {
+    let mut response = ResponseHeader::answering(request);
+    (response.has_response, response.response_length) = (true, 4);
+    let is_known = TASK_FUNCTIONS.contains(&request.task_function);
+    let code = if is_known { 0 } else { FUNCTION_NOT_SUPPORTED };
+    [&response.to_bytes()[..], &[0, 0, 0, code]].concat()
+}
+
 /// Starts to move data between a place in a region and the initiator.
 fn post(
     queue: &mut Queue,
@@ -192,6 +201,11 @@ fn cover(list: &[Segment], mut length: u32) -> Option<Vec<Segment>> {
 }
 
 impl ResponseHeader {
+    /// Gives back the credit that the request used.
+    fn answering(request: &CommandHeader) -> Self {
+        Self { opcode: opcode::RESPONSE, credits: 1, tag: request.tag, ..Self::default() }
+    }
+
     /// Says by how much the bytes that the command had to move differ from its buffers.
     fn count(&mut self, data_out: &Buffer, written: u32, data_in: &Buffer, read: u32) {
         (self.out_underflow, self.out_overflow) =
@@ -217,4 +231,20 @@ fn segments_are_joined_and_cut_to_length() {
         Some(vec![segment(0, 1, 16), segment(16, 2, 8), segment(40, 2, 2)])
     );
     assert_eq!(cover(&list, 33), None);
+}
+
+#[test]
+fn task_management_gets_the_response_of_the_standard() {
+    // ABORT TASK, ABORT TASK SET, CLEAR TASK SET, LOGICAL UNIT RESET, CLEAR ACA, and no function.
+    for (function, code) in [(0x01, 0), (0x02, 0), (0x04, 0), (0x08, 0), (0x40, 4), (0x00, 4)] {
+        let mut request = [0; 48];
+        (request[0], request[15], request[30]) = (0x01, 7, function);
+        let request = CommandHeader::decode(&request);
+        assert_eq!(request.opcode, opcode::TASK_MANAGEMENT);
+        // SRP_RSP with one credit and the tag. RSPVALID, and four bytes of response data.
+        let mut expected = [0; 40];
+        (expected[0], expected[7], expected[15]) = (0xc1, 1, 7);
+        (expected[18], expected[35], expected[39]) = (1, 4, code);
+        assert_eq!(answer_task_management(&request), expected, "function {function:#x}");
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use verbsim_ipc::srp::{IO_CLASS, OLD_IO_CLASS};
 use verbsim_wire::Guid;
 use verbsim_wire::mad::dm::{
     self, ControllerProfile, ENTRIES_PER_MAD, EntryRange, IoUnitInfo, ServiceEntry, attribute, slot,
@@ -13,7 +14,7 @@ use super::config::TargetConfig;
 use super::disk::MAX_TRANSFER;
 use super::{CREDITS, MAX_COMMAND};
 use crate::SERVICE_PREFIX;
-use crate::iu::{IO_CLASS, OLD_IO_CLASS, port_identifier};
+use crate::iu::port_identifier;
 
 const IO_SUBCLASS: u16 = 0x609e;
 const PROTOCOL: u16 = 0x0108;
