@@ -125,3 +125,17 @@ CASE(work_requests)
 		OK(post_receive(qp, 0, 8));
 	EQUAL(post_receive(qp, 0, 8), ENOMEM);
 }
+
+CASE(checksums_need_offload)
+{
+	struct ibv_qp *reliable = connected(IBV_QPT_RC), *unreliable = connected(IBV_QPT_UD);
+	struct ibv_send_wr write = request(IBV_WR_RDMA_WRITE, 8), send = datagram(unreliable->qp_num, 8);
+
+	SUCCEEDS(reliable, write);
+	SUCCEEDS(unreliable, send);
+	write.send_flags |= IBV_SEND_IP_CSUM;
+	send.send_flags |= IBV_SEND_IP_CSUM;
+	EQUAL(post(reliable, write), EINVAL);
+	EQUAL(post(unreliable, send), EINVAL);
+	NO_COMPLETION();
+}
