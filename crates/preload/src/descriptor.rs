@@ -31,16 +31,13 @@ pub trait Descriptor: Any + Send + Sync {
     fn ioctl(&self, _call: &Call, _fd: BorrowedFd, _request: u32, _argument: *mut c_void) -> Step {
         Step::Fail(libc::ENOTTY)
     }
-
-    /// The major and minor number with which `fstat` reports a character device.
-    fn device_number(&self) -> Option<(u32, u32)> {
-        None
-    }
 }
 
 #[derive(Clone)]
 struct Entry {
     file: Arc<dyn Descriptor>,
+    /// The major and minor number with which `fstat` reports a character device.
+    device: Option<(u32, u32)>,
     /// A program can close a descriptor behind our back, by `fclose` or a raw system call.
     identity: (u64, u64),
     /// A child of `vfork` shares this table but not the descriptors, and must not remove entries.
@@ -67,13 +64,20 @@ fn lock_across_fork() {
     extern "C" fn unlock() {
         let _ = HELD.try_with(RefCell::take);
     }
+    /// A child of `fork` has its own table. `vfork` runs no handlers.
+    extern "C" fn adopt() {
+        if let Ok(Some(mut table)) = HELD.try_with(RefCell::take) {
+            let process = std::process::id();
+            table.values_mut().for_each(|entry| entry.process = process);
+        }
+    }
     static ONCE: Once = Once::new();
     // SAFETY: the handlers take no arguments, and the library is never unloaded.
-    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) });
+    ONCE.call_once(|| _ = unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(adopt)) });
 }
 
 /// Borrows a descriptor that the program passed, which is not negative.
-pub(crate) fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
+pub fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
     // SAFETY: it is used only during the program's own call; a closed one just gives EBADF.
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
@@ -83,9 +87,9 @@ fn identity(fd: RawFd) -> io::Result<(u64, u64)> {
     Ok((status.st_dev, status.st_ino))
 }
 
-fn insert(fd: RawFd, file: Arc<dyn Descriptor>) -> io::Result<()> {
+fn insert(fd: RawFd, file: Arc<dyn Descriptor>, device: Option<(u32, u32)>) -> io::Result<()> {
     lock_across_fork();
-    let entry = Entry { file, identity: identity(fd)?, process: std::process::id() };
+    let entry = Entry { file, device, identity: identity(fd)?, process: std::process::id() };
     if !CLAIMED.insert(fd) {
         return Err(io::Error::from_raw_os_error(libc::EMFILE));
     }
@@ -96,13 +100,18 @@ fn insert(fd: RawFd, file: Arc<dyn Descriptor>) -> io::Result<()> {
 }
 
 /// Gives `fd` to the program, with `file` behind it. `flags` may have `O_CLOEXEC` and `O_NONBLOCK`,
-/// which equal their `SOCK_` namesakes.
-pub fn claim(fd: OwnedFd, flags: i32, file: Arc<dyn Descriptor>) -> io::Result<RawFd> {
+/// which equal their `SOCK_` namesakes. `device` is the number of a character device.
+pub fn claim(
+    fd: OwnedFd,
+    flags: i32,
+    file: Arc<dyn Descriptor>,
+    device: Option<(u32, u32)>,
+) -> io::Result<RawFd> {
     let mut on_exec = rustix::io::FdFlags::empty();
     on_exec.set(rustix::io::FdFlags::CLOEXEC, flags & libc::O_CLOEXEC != 0);
     rustix::io::fcntl_setfd(&fd, on_exec)?;
     rustix::io::ioctl_fionbio(&fd, flags & libc::O_NONBLOCK != 0)?;
-    insert(fd.as_raw_fd(), file)?;
+    insert(fd.as_raw_fd(), file, device)?;
     Ok(fd.into_raw_fd())
 }
 
@@ -113,20 +122,28 @@ pub fn is_claimed(call: &Call) -> bool {
 }
 
 #[inline]
-pub(crate) fn may_be_claimed(fd: RawFd) -> bool {
+pub fn may_be_claimed(fd: RawFd) -> bool {
     CLAIMED.contains(fd)
 }
 
-pub fn find(fd: RawFd) -> Option<Arc<dyn Descriptor>> {
+fn entry(fd: RawFd) -> Option<Entry> {
     if !CLAIMED.contains(fd) {
         return None;
     }
     let entry = table().get(&fd).cloned()?;
     if identity(fd).is_ok_and(|identity| identity == entry.identity) {
-        return Some(entry.file);
+        return Some(entry);
     }
     release(fd..=fd);
     None
+}
+
+pub fn find(fd: RawFd) -> Option<Arc<dyn Descriptor>> {
+    Some(entry(fd)?.file)
+}
+
+pub fn device_number(fd: RawFd) -> Option<(u32, u32)> {
+    entry(fd)?.device
 }
 
 /// The file behind `fd`, if it is a `T`.
@@ -136,15 +153,15 @@ pub fn find_as<T: Descriptor>(fd: RawFd) -> Option<Arc<T>> {
 }
 
 /// Notes that `copy` has just been made from `original`.
-pub(crate) fn duplicate(original: RawFd, copy: RawFd) {
-    match find(original) {
-        Some(file) => _ = insert(copy, file),
+pub fn duplicate(original: RawFd, copy: RawFd) {
+    match entry(original) {
+        Some(entry) => _ = insert(copy, entry.file, entry.device),
         None => release(copy..=copy),
     }
 }
 
 /// Forgets descriptors that are being closed.
-pub(crate) fn release(range: RangeInclusive<RawFd>) {
+pub fn release(range: RangeInclusive<RawFd>) {
     let process = std::process::id();
     for fd in CLAIMED.within(range) {
         let mut table = table();

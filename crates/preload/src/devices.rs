@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use crate::descriptor::Descriptor;
 
 /// The pipe or socket that the program gets, and what stands behind it.
@@ -17,4 +19,12 @@ const OPENERS: &[Opener] = &[crate::srp::open, crate::ucma::open, crate::umad::o
 
 pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
     OPENERS.iter().find_map(|open| open(path, flags))
+}
+
+/// A fabric that has gone is a device that has been removed.
+pub fn device_error(error: io::Error) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => error,
+        _ => Errno::NODEV.into(),
+    }
 }

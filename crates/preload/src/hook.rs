@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::RawFd;
 
 use crate::barrier::{self, errno, set_errno};
-pub use crate::next::Next;
+use crate::next::{Next, next};
 pub use crate::trampoline::{Action, Frame, enter};
 
 /// Exports C functions: `hook!(read, __read => handler, if filter)`.
@@ -13,7 +13,6 @@ pub use crate::trampoline::{Action, Frame, enter};
 /// `filter: fn(&Call) -> bool` runs on every call, even in a signal handler, so it takes no lock and
 /// allocates nothing. If it says no, the next library gets the call. Otherwise
 /// `handler: fn(&mut Call) -> Step` runs inside [`barrier::guard`].
-#[macro_export]
 macro_rules! hook {
     ($($name:ident),+ => $handler:expr) => {
         $crate::hook!($($name),+ => $handler, if |_| true);
@@ -21,9 +20,7 @@ macro_rules! hook {
     ($($name:ident),+ => $handler:expr, if $filter:expr) => {$(
         const _: () = {
             extern "C" fn decide(frame: &mut $crate::hook::Frame) -> $crate::hook::Action {
-                static NEXT: $crate::hook::Next =
-                    $crate::hook::Next::new(concat!(stringify!($name), "\0"));
-                $crate::hook::dispatch(frame, &NEXT, $filter, $handler)
+                $crate::hook::dispatch(frame, $crate::next::next!($name), $filter, $handler)
             }
 
             #[cfg_attr(not(test), unsafe(export_name = stringify!($name)))]
@@ -48,6 +45,8 @@ macro_rules! hook {
         };
     )+};
 }
+
+pub(crate) use hook;
 
 /// What a handler wants done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,8 +153,6 @@ impl Call<'_> {
     }
 
     fn finish(&mut self, step: Step) -> Action {
-        static READ: Next = Next::new("read\0");
-        static RECV: Next = Next::new("recv\0");
         let mut wait = |function: &Next, fd: RawFd, length: usize, flags: c_int| {
             let token = self.frame.token.write([0; 16]);
             let (address, length) = (token.as_mut_ptr() as usize, length.min(token.len()));
@@ -171,15 +168,14 @@ impl Call<'_> {
             Step::Return(value) => (Action::Return, value as usize),
             Step::Fail(errno) => fail(errno, -1),
             Step::Null(errno) => fail(errno, 0),
-            Step::Read(fd, length) => wait(&READ, fd, length, 0),
-            Step::Peek(fd) => wait(&RECV, fd, 1, libc::MSG_PEEK),
+            Step::Read(fd, length) => wait(next!(read), fd, length, 0),
+            Step::Peek(fd) => wait(next!(recv), fd, 1, libc::MSG_PEEK),
         };
         self.frame.value = value;
         action
     }
 }
 
-#[doc(hidden)]
 #[inline(always)]
 pub fn dispatch(
     frame: &mut Frame,

@@ -7,19 +7,23 @@
 // A test binary exports no hooks, so nothing in it calls them.
 #![cfg_attr(test, allow(dead_code))]
 
-pub mod barrier;
-pub mod descriptor;
-pub mod devices;
+mod barrier;
+mod c;
+mod descriptor;
+mod devices;
 mod files;
-pub mod hook;
+mod hook;
 mod io;
 mod loader;
 mod netlink;
 mod network;
 mod next;
 mod srp;
+mod substitute;
 mod threads;
 mod trampoline;
 mod ucma;
 mod umad;
 mod verbs;
+
+use hook::hook;

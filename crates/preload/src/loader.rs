@@ -3,10 +3,16 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use crate::hook;
 use crate::hook::{Call, Step};
+use crate::{hook, next};
 
-hook!(dlopen => substitute, if names_verbs);
+hook!(dlopen => open);
+
+fn open(call: &mut Call) -> Step {
+    // If this call fails, no hook's first use may come between it and `dlerror`.
+    next::resolve_all();
+    if names_verbs(call) { substitute(call) } else { Step::Next }
+}
 
 fn names_verbs(call: &Call) -> bool {
     let path: *const c_char = call.arg(0);

@@ -1,13 +1,15 @@
 //! RDMA netlink sockets. Each is a Unix socket to the fabric, with netlink's addresses put on it.
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{msghdr, sockaddr_nl, socklen_t};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use verbsim_ipc::{Membership, Service, nldev};
 
 use crate::barrier::errno;
@@ -23,12 +25,28 @@ struct Socket {
     port_id: AtomicU32,
 }
 
-impl Descriptor for Socket {}
+impl Descriptor for Socket {
+    fn read(&self, call: &Call, fd: BorrowedFd, buffer: &mut [u8]) -> Step {
+        match call.waited() {
+            Some(Err(errno)) => return Step::Fail(errno),
+            // Unlike `recv`, this leaves the message where it is.
+            _ if buffer.is_empty() => return Step::Return(0),
+            _ => {}
+        }
+        let result = rustix::net::recv(fd, &mut *buffer, RecvFlags::DONTWAIT);
+        let result = result.map(|(length, _)| length).map_err(Errno::raw_os_error);
+        // SAFETY: no more was received than the buffer holds.
+        unsafe { self.address_to_self(buffer.as_mut_ptr().cast(), result.unwrap_or(0)) };
+        conclude(call.arg(0), 0, result)
+    }
+}
 
 hook!(socket => open, if |call| call.arg::<c_int>(0) == libc::AF_NETLINK);
 hook!(bind => bind, if is_claimed);
 hook!(getsockname => own_address, if is_claimed);
 hook!(setsockopt => set_option, if is_claimed);
+hook!(recv => receive_plain::<3>, if is_claimed);
+hook!(__recv_chk => receive_plain::<4>, if is_claimed);
 hook!(recvmsg => receive_message, if is_claimed);
 hook!(recvfrom => receive_from::<4>, if is_claimed);
 hook!(__recvfrom_chk => receive_from::<5>, if is_claimed);
@@ -46,7 +64,7 @@ fn open(call: &mut Call) -> Step {
     }
     let file = Arc::new(Socket { port_id: std::process::id().into() });
     let socket = membership.open(Service::Nldev).and_then(|mut fabric| nldev::open(&mut fabric));
-    socket.and_then(|fd| descriptor::claim(fd, flags, file)).map(|fd| fd as usize).into()
+    socket.and_then(|fd| descriptor::claim(fd, flags, file, None)).map(|fd| fd as usize).into()
 }
 
 fn bind(call: &mut Call) -> Step {
@@ -100,6 +118,19 @@ fn receive_message(call: &mut Call) -> Step {
     }
 }
 
+/// Argument `FLAGS` holds the flags.
+fn receive_plain<const FLAGS: usize>(call: &mut Call) -> Step {
+    let Some(socket) = find_as::<Socket>(call.arg(0)) else {
+        return rtnetlink::receive::<FLAGS>(call);
+    };
+    let step = receive(call, FLAGS);
+    if let Step::Return(length) = step {
+        // SAFETY: these are the buffer and length that `recv` was given.
+        unsafe { socket.address_to_self(call.arg(1), call.arg::<usize>(2).min(length as usize)) };
+    }
+    step
+}
+
 /// Argument `ADDRESS` is where the sender's address goes. The flags precede it.
 fn receive_from<const ADDRESS: usize>(call: &mut Call) -> Step {
     let Some(socket) = find_as::<Socket>(call.arg(0)) else {
@@ -129,13 +160,17 @@ fn receive(call: &mut Call, flags_at: usize) -> Step {
     // SAFETY: only a flag was added, and an address may be null.
     let result = unsafe { call.forward() };
     call.set_arg(flags_at, flags as usize);
-    match (result, errno()) {
-        (1.., _) => Step::Return(result),
+    conclude(call.arg(0), flags, usize::try_from(result).map_err(|_| errno()))
+}
+
+/// What follows a receive that did not block, for a caller that gave these flags.
+fn conclude(fd: RawFd, flags: c_int, result: Result<usize, c_int>) -> Step {
+    match result {
         // Netlink has no end of file, and its clients would spin on one.
-        (0, _) if flags & libc::MSG_PEEK == 0 && has_hung_up(call.arg(0)) => Step::Fail(libc::EIO),
-        (0, _) => Step::Return(0),
-        (_, libc::EAGAIN) if flags & libc::MSG_DONTWAIT == 0 => Step::Peek(call.arg(0)),
-        (_, errno) => Step::Fail(errno),
+        Ok(0) if flags & libc::MSG_PEEK == 0 && has_hung_up(fd) => Step::Fail(libc::EIO),
+        Ok(length) => Step::Return(length as isize),
+        Err(libc::EAGAIN) if flags & libc::MSG_DONTWAIT == 0 => Step::Peek(fd),
+        Err(errno) => Step::Fail(errno),
     }
 }
 

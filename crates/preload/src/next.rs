@@ -1,10 +1,15 @@
 //! Finding the definition that one of our hooks hides.
+//!
+//! `dlsym` is not async-signal-safe, and it discards the thread's `dlerror`. But looking every name
+//! up at load would slow the start of each process. So the functions that signal handlers commonly
+//! call are looked up at load, and the others on first use or before the first `dlopen`.
 
-use std::ffi::{CStr, c_int, c_long, c_void};
+use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::barrier::{errno, set_errno};
+use crate::substitute::substitute;
 
 /// The version of glibc's oldest symbols. `dlsym` overlooks those kept only for old programs.
 const OLDEST: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
@@ -13,7 +18,53 @@ const OLDEST: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { 
 const PREFERRED: [(&CStr, &CStr); 3] =
     [(c"realpath", c"GLIBC_2.3"), (c"glob", c"GLIBC_2.27"), (c"glob64", c"GLIBC_2.27")];
 
-/// A function of a library after ours in the search order, looked up on first use.
+/// The [`Next`] of a function. The linker gathers them all into one array.
+macro_rules! next {
+    ($name:ident) => {{
+        #[used]
+        #[unsafe(link_section = "verbsim_next")]
+        static NEXT: $crate::next::Next = $crate::next::Next::new(concat!(stringify!($name), "\0"));
+        &NEXT
+    }};
+}
+
+pub(crate) use next;
+
+fn all() -> &'static [Next] {
+    unsafe extern "C" {
+        static __start_verbsim_next: [usize; 0];
+        static __stop_verbsim_next: [usize; 0];
+    }
+    let (start, stop) = (&raw const __start_verbsim_next, &raw const __stop_verbsim_next);
+    let count = (stop.addr() - start.addr()) / size_of::<Next>();
+    // SAFETY: the linker puts these symbols around the section, which only `next!` adds to.
+    unsafe { std::slice::from_raw_parts(start.cast(), count) }
+}
+
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        for next in all() {
+            let name = next.name.to_bytes();
+            if let b"read" | b"write" | b"open" | b"close" | b"dup2" | b"fcntl" | b"stat"
+            | b"access" = name.strip_suffix(b"64").unwrap_or(name)
+            {
+                next.address();
+            }
+        }
+    }
+    at_load
+};
+
+/// For a moment at which the thread's `dlerror` is about to be discarded anyway.
+pub fn resolve_all() {
+    for next in all() {
+        next.address();
+    }
+}
+
+/// A function of a library after ours in the search order.
 pub struct Next {
     name: &'static CStr,
     address: AtomicUsize,
@@ -51,41 +102,12 @@ impl Next {
             Some((_, version)) if plain == oldest() => versioned(version).or(plain),
             _ => plain.or_else(oldest),
         };
+        // A lookup of ours that failed is not for the program to find.
+        // SAFETY: it takes no arguments, and its result is not used.
+        unsafe { libc::dlerror() };
         let address = address.unwrap_or_else(|| substitute(self.name));
         self.address.store(address, Relaxed);
         set_errno(saved);
         address
     }
-}
-
-extern "C" fn missing() -> isize {
-    set_errno(libc::ENOSYS);
-    -1
-}
-
-/// Before glibc 2.33 these are not in libc.so but linked into each caller, which for our own code
-/// would be our hook.
-fn substitute(name: &CStr) -> usize {
-    extern "C" fn fstatat(directory: c_int, path: usize, status: usize, flags: c_int) -> c_long {
-        // SAFETY: the kernel checks every argument.
-        unsafe { libc::syscall(libc::SYS_newfstatat, directory, path, status, flags) }
-    }
-    extern "C" fn stat(path: usize, status: usize) -> c_long {
-        fstatat(libc::AT_FDCWD, path, status, 0)
-    }
-    extern "C" fn lstat(path: usize, status: usize) -> c_long {
-        fstatat(libc::AT_FDCWD, path, status, libc::AT_SYMLINK_NOFOLLOW)
-    }
-    extern "C" fn fstat(fd: c_int, status: usize) -> c_long {
-        fstatat(fd, c"".as_ptr() as usize, status, libc::AT_EMPTY_PATH)
-    }
-    let name = name.to_bytes();
-    let function = match name.strip_suffix(b"64").unwrap_or(name) {
-        b"fstatat" => fstatat as *const (),
-        b"stat" => stat as _,
-        b"lstat" => lstat as _,
-        b"fstat" => fstat as _,
-        _ => missing as _,
-    };
-    function as usize
 }

@@ -6,14 +6,14 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags, SendFlags};
 use verbsim_ipc::srp::{MAX_LINE, Reply, Request, VERDICT_REQUEST};
 use verbsim_ipc::{Connection, Service};
 
@@ -39,18 +39,11 @@ pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
         if flags & libc::O_ACCMODE != libc::O_WRONLY {
             return Err(Errno::ACCESS.into());
         }
-        let (ours, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
         let request = Request::OpenAddTarget(port.into());
-        let (reply, _) =
-            Connection::open(Service::Srp)?.call::<_, Reply>(&request, &[theirs.as_fd()])?;
-        reply.map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))?;
+        let (reply, socket) = Connection::open(Service::Srp)?.open_socket::<_, Reply>(&request)?;
+        reply.map_err(|refusal| refusal.os_error())?;
         EVER_OPENED.store(true, Relaxed);
-        Ok((ours, Arc::new(AddTarget) as Arc<dyn Descriptor>))
+        Ok((socket, Arc::new(AddTarget) as Arc<dyn Descriptor>))
     })
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use verbsim_abi::ucma::{
     RDMA_USER_CM_CMD_GET_EVENT, RDMA_USER_CM_CMD_MIGRATE_ID, RDMA_USER_CM_CMD_SET_OPTION,
     rdma_ucm_cmd_hdr, rdma_ucm_event_resp, rdma_ucm_get_event, rdma_ucm_migrate_id,
@@ -17,11 +18,10 @@ use zerocopy::FromBytes;
 
 use crate::barrier::errno;
 use crate::descriptor::{self, Descriptor};
-use crate::devices::Opened;
+use crate::devices::{Opened, device_error};
 use crate::hook::{Call, Step};
 
 const PATH: &str = "/dev/infiniband/rdma_cm";
-const DEVICE_NUMBER: (u32, u32) = (10, 260);
 /// A header announces at most 65,535 bytes, so no more than this can matter.
 const MAX_COMMAND: usize = size_of::<rdma_ucm_cmd_hdr>() + u16::MAX as usize;
 /// The longest value of an option that is fetched. The fabric refuses a longer one.
@@ -48,18 +48,11 @@ fn ask(request: &Request) -> io::Result<(Response, Vec<OwnedFd>)> {
     Ok(answer)
 }
 
-/// A fabric that has ended is a device that has gone.
-fn errno_of(error: &io::Error) -> i32 {
-    let own = [libc::EMFILE, libc::ENFILE, libc::ENOMEM];
-    error.raw_os_error().filter(|errno| own.contains(errno)).unwrap_or(libc::ENODEV)
-}
-
 pub fn open(path: &str, _flags: i32) -> Option<io::Result<Opened>> {
     (path == PATH).then(|| {
-        let failure = io::Error::from_raw_os_error;
-        let (response, mut fds) = ask(&Request::Open).map_err(|error| failure(errno_of(&error)))?;
-        response.result.map_err(|refusal| failure(refusal.errno))?;
-        let socket = fds.pop().ok_or(failure(libc::ENODEV))?;
+        let (response, mut fds) = ask(&Request::Open).map_err(device_error)?;
+        response.result.map_err(|refusal| refusal.os_error())?;
+        let socket = fds.pop().ok_or(Errno::NODEV)?;
         let channel = Channel(channel_of(std::os::fd::AsFd::as_fd(&socket))?);
         Ok((socket, Arc::new(channel) as Arc<dyn Descriptor>))
     })
@@ -94,10 +87,6 @@ impl Descriptor for Channel {
             Err(errno) => Step::Fail(errno),
         }
     }
-
-    fn device_number(&self) -> Option<(u32, u32)> {
-        Some(DEVICE_NUMBER)
-    }
 }
 
 impl Channel {
@@ -123,7 +112,8 @@ impl Channel {
         }
         let (channel, bytes) = (self.0, data.to_vec());
         let request = Request::Write { channel, bytes, option, other: other.map(|(id, _)| id) };
-        let (Response { result, signals }, _) = ask(&request).map_err(|error| errno_of(&error))?;
+        let (Response { result, signals }, _) = ask(&request)
+            .map_err(|error| device_error(error).raw_os_error().unwrap_or(libc::EIO))?;
         take_signals(fd, signals[0]);
         if let Some((_, other)) = other {
             take_signals(other, signals[1]);

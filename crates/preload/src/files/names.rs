@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use super::place::{At, Place, Plain, cwd_changed, may_be_ours, redirect};
+use super::filter::{At, Plain, cwd_changed, may_be_ours};
+use super::place::{Place, redirect};
 use crate::hook;
 use crate::hook::{Call, Step};
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::place::{At, Form, Place, Plain, may_be_ours, note_directory, redirect};
+use super::filter::{At, Form, Plain, may_be_ours, note_directory};
+use super::place::{Place, redirect};
 use crate::descriptor::{self, Descriptor};
 use crate::hook::{Call, Step};
 use crate::{devices, hook};
@@ -21,15 +22,11 @@ hook!(scandirat, scandirat64 => redirect::<At>, if may_be_ours::<At>);
 hook!(opendir => open_directory, if may_be_ours::<Plain>);
 
 /// `uverbsN`, which programs open only to see that they may: libibverbs is replaced above it.
-struct Inert((u32, u32));
+struct Inert;
 
 impl Descriptor for Inert {
     fn write(&self, _: &Call, _: BorrowedFd, _: &[u8]) -> Step {
         Step::Fail(libc::EOPNOTSUPP)
-    }
-
-    fn device_number(&self) -> Option<(u32, u32)> {
-        Some(self.0)
     }
 }
 
@@ -38,39 +35,34 @@ fn open_device(place: &Place, flags: c_int) -> Option<io::Result<RawFd>> {
     if flags & (libc::O_PATH | libc::O_DIRECTORY) != 0 {
         return None;
     }
-    let inert = |number| {
+    let number = place.device_number();
+    let inert = |_| {
         let fd = rustix::fs::open(place.real(), OFlags::CLOEXEC, Mode::empty())?;
-        Ok((fd, Arc::new(Inert(number)) as Arc<dyn Descriptor>))
+        Ok((fd, Arc::new(Inert) as Arc<dyn Descriptor>))
     };
-    let opened = devices::open(&place.seen, flags).or_else(|| place.device_number().map(inert))?;
-    Some(opened.and_then(|(fd, file)| descriptor::claim(fd, flags, file)))
+    let opened = devices::open(&place.seen, flags).or_else(|| number.map(inert))?;
+    Some(opened.and_then(|(fd, file)| descriptor::claim(fd, flags, file, number)))
 }
 
 fn open<F: Form>(call: &mut Call) -> Step {
-    let Some(place) = Place::of::<F>(call) else { return Step::Next };
-    open_place(&place, call.arg(F::PATH + 1))
+    open_with::<F>(call, call.arg(F::PATH + 1))
 }
 
 fn create(call: &mut Call) -> Step {
-    let Some(place) = Place::of::<Plain>(call) else { return Step::Next };
-    open_place(&place, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC)
+    open_with::<Plain>(call, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC)
 }
 
-fn open_place(place: &Place, flags: c_int) -> Step {
-    open_any(place, flags).map(|fd| fd as usize).into()
+fn open_with<F: Form>(call: &mut Call, flags: c_int) -> Step {
+    let Some(place) = Place::of::<F>(call) else { return Step::Next };
+    if place.is_writable() {
+        return Step::Return(place.forward::<F>(call));
+    }
+    open_any(&place, flags).map(|fd| fd as usize).into()
 }
 
 fn open_any(place: &Place, flags: c_int) -> io::Result<RawFd> {
     if let Some(device) = open_device(place, flags) {
         return device;
-    }
-    if place.is_writable() {
-        let (flags, mode) = (OFlags::from_bits_retain(flags as u32), Mode::RUSR | Mode::WUSR);
-        return Ok(std::os::fd::IntoRawFd::into_raw_fd(rustix::fs::open(
-            place.real(),
-            flags,
-            mode,
-        )?));
     }
     // As in sysfs, no file can be made. And none would keep what is written, even by root.
     let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
@@ -94,6 +86,9 @@ fn open_any(place: &Place, flags: c_int) -> io::Result<RawFd> {
 
 fn open_stream(call: &mut Call) -> Step {
     let Some(place) = Place::of::<Plain>(call) else { return Step::Next };
+    if place.is_writable() {
+        return Step::Return(place.forward::<Plain>(call));
+    }
     let mode: *const c_char = call.arg(1);
     // SAFETY: the mode of `fopen` is a C string.
     let letters = unsafe { CStr::from_ptr(mode) }.to_bytes();

@@ -1,17 +1,14 @@
 //! Deciding whether a path belongs to the node's tree, and where it really is.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use verbsim_ipc::hidden::FdSet;
 use verbsim_ipc::sysfs::{self, Refresh};
 use verbsim_ipc::{Membership, Service};
 
-use crate::barrier::{errno, set_errno};
+use super::filter::{DEVICE_PREFIX, Form, forget_directory};
 use crate::hook::{Call, Step};
 
 /// The directories in which the node's tree replaces each entry that starts with `infiniband`.
@@ -20,115 +17,10 @@ const RDMA_CM: [&str; 2] = ["/sys/class/misc/rdma_cm", "/sys/devices/virtual/mis
 /// A file directly in one of these that is named after a device, such as a daemon's lock, is the
 /// node's own: every node has a `vsim0`, and the machine's directory is only root's to write.
 const RUNTIME: [&str; 2] = ["/run", "/var/run"];
-const DEVICE_PREFIX: &CStr = c"vsim";
 /// A node's SCSI hosts are its SRP logins.
 const SCSI_HOSTS: &str = "/sys/class/scsi_host";
 /// The directories in which the node's interfaces stand beside the machine's.
 const INTERFACES: [&str; 2] = ["/sys/class/net", "/sys/devices/virtual/net"];
-
-/// False once the working directory is known to be far from any path of ours.
-static CWD_MAY_MATTER: AtomicBool = AtomicBool::new(true);
-/// Descriptors that were opened on directories of the tree.
-static DIRECTORIES: FdSet = FdSet::new();
-
-/// Which arguments of a function name a file.
-pub trait Form {
-    const PATH: usize;
-
-    fn directory(call: &Call) -> RawFd;
-}
-
-/// `f(path, ...)`
-pub struct Plain;
-/// `f(directory, path, ...)`
-pub struct At;
-/// `f(other, path, ...)`
-pub struct Second;
-/// `f(version, directory, path, ...)`
-pub struct SecondAt;
-
-macro_rules! form {
-    ($form:ty, $path:literal, $directory:expr) => {
-        impl Form for $form {
-            const PATH: usize = $path;
-
-            #[inline]
-            fn directory(call: &Call) -> RawFd {
-                $directory.map_or(libc::AT_FDCWD, |index| call.arg(index))
-            }
-        }
-    };
-}
-
-form!(Plain, 0, None);
-form!(At, 1, Some(0));
-form!(Second, 1, None);
-form!(SecondAt, 2, Some(1));
-
-/// The filter of every path hook. It passes over nearly all other paths within a few bytes.
-#[inline]
-pub fn may_be_ours<F: Form>(call: &Call) -> bool {
-    let mut path: *const u8 = call.arg(F::PATH);
-    // SAFETY: the path is a C string, and each byte is read only if the one before was not NUL.
-    unsafe {
-        let starts = |path: *const u8, prefix: &[u8]| {
-            prefix.iter().enumerate().all(|(at, &byte)| *path.add(at) == byte)
-        };
-        if path.is_null() || *path == 0 {
-            return false;
-        }
-        let starts_near = || match F::directory(call) {
-            libc::AT_FDCWD => CWD_MAY_MATTER.load(Relaxed) && cwd_matters(),
-            directory => DIRECTORIES.contains(directory),
-        };
-        if *path != b'/' && (starts(path, b"infiniband") || starts_near()) {
-            return true;
-        }
-        // Any other relative path matters only if it starts from the root.
-        while *path == b'/' || starts(path, b"./") {
-            path = path.add(1);
-        }
-        if starts(path, b"run/") || starts(path, b"var/run/") {
-            return contains(path.cast(), DEVICE_PREFIX);
-        }
-        (starts(path, b"sys/") || starts(path, b"dev/")) && {
-            let rest = path.add(4).cast();
-            [c"infiniband", c"/net", c"rdma_cm", c"scsi_host"]
-                .iter()
-                .any(|word| contains(rest, word))
-        }
-    }
-}
-
-/// # Safety
-/// `text` is a C string.
-unsafe fn contains(text: *const c_char, word: &CStr) -> bool {
-    // SAFETY: both are C strings.
-    !unsafe { libc::strstr(text, word.as_ptr()) }.is_null()
-}
-
-/// Whether the working directory is in a node's tree or in the machine's sysfs.
-#[cold]
-fn cwd_matters() -> bool {
-    let mut buffer = [0u8; 1024];
-    let saved = errno();
-    // SAFETY: the kernel writes at most that many bytes, and the last byte stays NUL.
-    let matters = unsafe {
-        libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len() - 1) > 0
-            && (buffer.starts_with(b"/sys") || contains(buffer.as_ptr().cast(), c"/nodes/"))
-    };
-    set_errno(saved);
-    CWD_MAY_MATTER.store(matters, Relaxed);
-    matters
-}
-
-pub fn cwd_changed() {
-    CWD_MAY_MATTER.store(true, Relaxed);
-}
-
-pub fn note_directory(fd: RawFd) {
-    DIRECTORIES.insert(fd);
-}
 
 /// A file of the node's tree.
 pub struct Place {
@@ -241,7 +133,7 @@ fn absolute(directory: RawFd, path: &Path, root: &Path) -> Option<PathBuf> {
     let mut whole = match base.strip_prefix(root) {
         Ok(inside) => Path::new("/").join(inside),
         Err(_) => {
-            DIRECTORIES.remove(directory);
+            forget_directory(directory);
             base.into()
         }
     };

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::place::{At, Form, Place, Plain, Second, SecondAt, may_be_ours, redirect};
+use super::filter::{At, Form, Plain, Second, SecondAt, may_be_ours};
+use super::place::{Place, redirect};
 use crate::descriptor::{self, is_claimed, may_be_claimed};
 use crate::hook;
 use crate::hook::{Call, Step};
@@ -34,9 +35,9 @@ fn examine<F: Form>(call: &mut Call) -> Option<(isize, Option<(u32, u32)>)> {
     let path: *const c_char = call.arg(F::PATH);
     // SAFETY: a path that is not null is a C string.
     let (result, number) = if path.is_null() || unsafe { *path } == 0 {
-        let number = descriptor::find(F::directory(call))?.device_number();
+        let number = descriptor::device_number(F::directory(call))?;
         // SAFETY: the arguments are the program's own.
-        (unsafe { call.forward() }, number)
+        (unsafe { call.forward() }, Some(number))
     } else {
         let place = Place::of::<F>(call)?;
         (place.forward::<F>(call), place.device_number())
@@ -63,8 +64,7 @@ fn by_path<F: Form>(call: &mut Call) -> Step {
 }
 
 fn by_descriptor<const FD: usize>(call: &mut Call) -> Step {
-    let number = descriptor::find(call.arg(FD)).and_then(|file| file.device_number());
-    let Some(number) = number else { return Step::Next };
+    let Some(number) = descriptor::device_number(call.arg(FD)) else { return Step::Next };
     // SAFETY: the arguments are the program's own, and the buffer is changed only on success.
     unsafe {
         let result = call.forward();

@@ -6,7 +6,8 @@ use std::ptr;
 
 use verbsim_ipc::hosts::Interface;
 
-use super::{c_array, own_interfaces, socket_address};
+use super::{own_interfaces, socket_address};
+use crate::c::c_text;
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -48,7 +49,7 @@ fn push(interface: &Interface, family: c_int, next: *mut libc::ifaddrs) -> *mut 
             ifa_ifu: ptr::null_mut(),
             ifa_data: ptr::null_mut(),
         },
-        name: c_array(&interface.name),
+        name: c_text(&interface.name),
         link: LinkAddress {
             family: libc::AF_PACKET as u16,
             protocol: 0,

@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int};
 
 use verbsim_ipc::hosts::Interface;
 
-use super::{c_array, own_interface, own_interfaces, socket_address, store, text};
+use super::{own_interface, own_interfaces, socket_address};
+use crate::c::{c_text, store, text};
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -106,7 +107,7 @@ fn answer(request: libc::c_ulong, slot: &mut libc::ifreq) -> Option<()> {
     if request == libc::SIOCGIFNAME {
         // SAFETY: any bytes are an integer.
         let index = unsafe { slot.ifr_ifru.ifru_ifindex } as u32;
-        slot.ifr_name = c_array(&own_interface(|interface| interface.index == index)?.name);
+        slot.ifr_name = c_text(&own_interface(|interface| interface.index == index)?.name);
         return Some(());
     }
     let name = slot.ifr_name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8);
@@ -151,7 +152,7 @@ unsafe fn extend(list: &mut libc::ifconf, room: usize) {
             // SAFETY: all zeros is an `ifreq`, and there is room for one more.
             unsafe {
                 let mut slot: libc::ifreq = std::mem::zeroed();
-                slot.ifr_name = c_array(&interface.name);
+                slot.ifr_name = c_text(&interface.name);
                 slot.ifr_ifru.ifru_addr = generic(interface.address);
                 buffer.byte_add(used).write_unaligned(slot);
             }

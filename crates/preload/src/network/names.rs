@@ -8,7 +8,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use verbsim_ipc::Membership;
 use verbsim_ipc::hosts::{Host, Lookup};
 
-use super::{c_array, look_up, store, text};
+use super::look_up;
+use crate::c::{c_text, store, text};
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -35,7 +36,7 @@ fn system_name(call: &mut Call) -> Step {
     unsafe {
         let result = call.forward();
         if result as c_int == 0 {
-            (*call.arg::<*mut libc::utsname>(0)).nodename = c_array(&name);
+            (*call.arg::<*mut libc::utsname>(0)).nodename = c_text(&name);
         }
         Step::Return(result)
     }
@@ -122,7 +123,7 @@ fn entry_by_name(call: &mut Call) -> Step {
     let Some((name, address)) = named_node(call) else { return Step::Next };
     let digits = format!("{address}\0");
     call.set_arg(0, digits.as_ptr() as usize);
-    NAME.set(c_array(&name));
+    NAME.set(c_text(&name));
     // SAFETY: libc copies the digits, and returns null or its own static entry.
     unsafe {
         let entry = call.forward() as *mut libc::hostent;
@@ -157,7 +158,7 @@ fn entry_by_address(call: &mut Call) -> Step {
     }
     let Some((name, _)) = addressed_node(call) else { return Step::Next };
     // SAFETY: the name is a C string.
-    Step::Return(unsafe { gethostbyname(c_array::<256>(&name).as_ptr()) } as isize)
+    Step::Return(unsafe { gethostbyname(c_text::<256>(&name).as_ptr()) } as isize)
 }
 
 fn entry_by_address_into(call: &mut Call) -> Step {

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
+use std::mem;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::{mem, slice};
 
 use libc::{iovec, msghdr, nlmsghdr, sockaddr_nl, socklen_t};
 use rustix::net::{RecvFlags, SendFlags};
@@ -12,6 +12,7 @@ use verbsim_ipc::hosts::{Answer, Request};
 use verbsim_shm::lock::Mutex;
 
 use super::ask;
+use crate::c::items;
 use crate::descriptor::{self, Descriptor, borrow, find_as, is_claimed};
 use crate::hook;
 use crate::hook::{Call, Step};
@@ -19,8 +20,6 @@ use crate::netlink::give_address;
 
 hook!(send, sendto => send, if is_claimed);
 hook!(sendmsg => send_message, if is_claimed);
-hook!(recv => receive::<3>, if is_claimed);
-hook!(__recv_chk => receive::<4>, if is_claimed);
 
 /// Each message waiting to be read, and whether the kernel's wake-up goes when it does.
 #[derive(Default)]
@@ -124,20 +123,16 @@ pub fn open(call: &mut Call) -> Step {
             fd => OwnedFd::from_raw_fd(fd),
         }
     };
-    descriptor::claim(fd, call.arg(1), Arc::new(Socket::default())).map(|fd| fd as usize).into()
-}
-
-/// # Safety
-/// Unless it is null, `start` is valid for `count` items.
-unsafe fn items<'a, T>(start: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
+    descriptor::claim(fd, call.arg(1), Arc::new(Socket::default()), None)
+        .map(|fd| fd as usize)
+        .into()
 }
 
 fn send(call: &mut Call) -> Step {
     let Some(socket) = find_as::<Socket>(call.arg(0)) else { return Step::Next };
     // SAFETY: the program lends this buffer.
-    socket.submit(borrow(call.arg(0)), unsafe { items(call.arg(1), call.arg(2)) })
+    socket
+        .submit(borrow(call.arg(0)), unsafe { items(call.arg(1), call.arg(2)).unwrap_or_default() })
 }
 
 fn send_message(call: &mut Call) -> Step {
@@ -145,13 +140,17 @@ fn send_message(call: &mut Call) -> Step {
     // SAFETY: the program lends a header and all that it points to.
     let request: Vec<u8> = unsafe {
         let Some(header) = call.arg::<*const msghdr>(1).as_ref() else { return Step::Next };
-        let vectors = items(header.msg_iov, header.msg_iovlen).iter();
-        vectors.flat_map(|vector| items(vector.iov_base.cast(), vector.iov_len)).copied().collect()
+        let vectors = items(header.msg_iov, header.msg_iovlen).unwrap_or_default().iter();
+        vectors
+            .flat_map(|vector| items(vector.iov_base.cast(), vector.iov_len).unwrap_or_default())
+            .copied()
+            .collect()
     };
     socket.submit(borrow(call.arg(0)), &request)
 }
 
-fn receive<const FLAGS: usize>(call: &mut Call) -> Step {
+/// Handles `recv`, whose flags are argument `FLAGS`.
+pub fn receive<const FLAGS: usize>(call: &mut Call) -> Step {
     let vector = iovec { iov_base: call.arg(1), iov_len: call.arg(2) };
     // SAFETY: the program lends this buffer.
     let take = |socket: Arc<Socket>| unsafe {
@@ -176,7 +175,7 @@ pub fn receive_message(call: &mut Call) -> Step {
     // SAFETY: the program lends a header and all that it points to.
     unsafe {
         let Some(header) = call.arg::<*mut msghdr>(1).as_mut() else { return Step::Next };
-        let vectors = items(header.msg_iov, header.msg_iovlen);
+        let vectors = items(header.msg_iov, header.msg_iovlen).unwrap_or_default();
         let taken = socket.take(borrow(call.arg(0)), vectors, call.arg(2));
         let Some((length, is_cut)) = taken else { return Step::Next };
         give_address(0, header.msg_name, &mut header.msg_namelen);

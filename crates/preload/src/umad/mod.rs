@@ -5,12 +5,10 @@ mod transfer;
 
 use std::ffi::c_void;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use verbsim_ipc::hidden::Hidden;
 use verbsim_ipc::message::Refusal;
 use verbsim_ipc::umad::Request;
@@ -18,14 +16,12 @@ use verbsim_ipc::{Connection, Service};
 use verbsim_shm::lock::Mutex;
 
 use crate::descriptor::Descriptor;
-use crate::devices::Opened;
+use crate::devices::{Opened, device_error};
 use crate::hook::{Call, Step};
 
-const MAJOR: u32 = 231;
-const FIRST_ISSM_MINOR: u32 = 64;
+type Reply = Result<u32, Refusal>;
 
 struct Umad {
-    index: u32,
     control: Mutex<Hidden<Connection>>,
     /// Whether headers carry a P_Key index. It is fixed once an agent has registered.
     has_pkeys: AtomicBool,
@@ -37,9 +33,7 @@ struct Umad {
     held: Mutex<Option<transfer::Packet>>,
 }
 
-struct Issm {
-    index: u32,
-}
+struct Issm;
 
 pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
     let (kind, digits) = path.strip_prefix("/dev/infiniband/")?.split_at_checked(4)?;
@@ -53,11 +47,10 @@ pub fn open(path: &str, flags: i32) -> Option<io::Result<Opened>> {
 
 fn open_umad(index: u32) -> io::Result<Opened> {
     let mut control = connect()?;
-    let (ours, theirs) =
-        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    call(&mut control, &Request::Open(index), &[theirs.as_fd()])?;
+    let (reply, socket) =
+        control.open_socket::<_, Reply>(&Request::Open(index)).map_err(device_error)?;
+    reply.map_err(|refusal| refusal.os_error())?;
     let file = Umad {
-        index,
         control: Mutex::new(Hidden::new(control.into_fd())),
         has_pkeys: false.into(),
         was_used: false.into(),
@@ -65,36 +58,27 @@ fn open_umad(index: u32) -> io::Result<Opened> {
         rmpp_agents: 0.into(),
         held: Mutex::default(),
     };
-    Ok((ours, Arc::new(file)))
+    Ok((socket, Arc::new(file)))
 }
 
 fn open_issm(index: u32, wait: bool) -> io::Result<Opened> {
     let mut connection = connect()?;
-    call(&mut connection, &Request::OpenSm { index, wait }, &[])?;
-    Ok((connection.into_fd(), Arc::new(Issm { index })))
+    call(&mut connection, &Request::OpenSm { index, wait })?;
+    Ok((connection.into_fd(), Arc::new(Issm)))
 }
 
 fn connect() -> io::Result<Connection> {
     Connection::open(Service::Umad).map_err(device_error)
 }
 
-fn call(connection: &mut Connection, request: &Request, fds: &[BorrowedFd]) -> io::Result<u32> {
-    let (reply, _) =
-        connection.call::<_, Result<u32, Refusal>>(request, fds).map_err(device_error)?;
-    reply.map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))
-}
-
-/// A fabric that has gone is a device that has been removed.
-fn device_error(error: io::Error) -> io::Error {
-    match Errno::from_io_error(&error) {
-        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => error,
-        _ => Errno::NODEV.into(),
-    }
+fn call(connection: &mut Connection, request: &Request) -> io::Result<u32> {
+    let (reply, _) = connection.call::<_, Reply>(request, &[]).map_err(device_error)?;
+    reply.map_err(|refusal| refusal.os_error())
 }
 
 impl Umad {
     fn call(&self, request: &Request) -> io::Result<u32> {
-        call(&mut self.control.lock(), request, &[])
+        call(&mut self.control.lock(), request)
     }
 }
 
@@ -111,10 +95,6 @@ impl Descriptor for Umad {
         // SAFETY: the program passed this argument along with this request.
         unsafe { self.control(request, argument) }.map(|()| 0).into()
     }
-
-    fn device_number(&self) -> Option<(u32, u32)> {
-        Some((MAJOR, self.index))
-    }
 }
 
 impl Descriptor for Issm {
@@ -124,9 +104,5 @@ impl Descriptor for Issm {
 
     fn write(&self, _: &Call, _: BorrowedFd, _: &[u8]) -> Step {
         Step::Fail(libc::EINVAL)
-    }
-
-    fn device_number(&self) -> Option<(u32, u32)> {
-        Some((MAJOR, FIRST_ISSM_MINOR + self.index))
     }
 }

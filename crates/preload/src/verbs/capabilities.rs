@@ -5,7 +5,8 @@ use verbsim_device::MAX_TABLE_SIZE;
 use verbsim_ether::HashFields;
 use verbsim_ipc::adapter::{DeviceInfo, Link, PortInfo};
 
-use super::object::{c_text, zeroed};
+use super::object::zeroed;
+use crate::c::c_text;
 
 /// Completion timestamps count nanoseconds.
 const CLOCK_KHZ: u64 = 1_000_000;

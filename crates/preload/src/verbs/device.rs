@@ -8,9 +8,10 @@ use std::sync::OnceLock;
 use verbsim_abi::verbs::*;
 use verbsim_ipc::adapter::{DeviceInfo, Link};
 
-use super::object::{Handle, Padded, Wrapped, c_text, zeroed};
+use super::object::{Handle, Padded, Wrapped, zeroed};
 use super::outcome::attempt;
 use crate::barrier::set_errno;
+use crate::c::c_text;
 
 pub struct Device(pub DeviceInfo);
 

@@ -17,7 +17,7 @@ use super::object::{Handle, field, wraps, zeroed};
 use super::outcome::{Result, fail, made, status};
 use super::qp::Qp;
 use super::srq::Srq;
-use super::wq::COOKIE_MARK;
+use super::wq::{COOKIE_MARK, Wq};
 use crate::hook;
 use crate::hook::{Call, Step};
 
@@ -152,6 +152,7 @@ fn count(event: &ibv_async_event, change: i64) {
         IBV_EVENT_QP_FATAL..=IBV_EVENT_PATH_MIG_ERR | IBV_EVENT_QP_LAST_WQE_REACHED => {
             Handle::<Qp>::from_c(element).optional().map(|qp| &qp.events)
         }
+        IBV_EVENT_WQ_FATAL => Handle::<Wq>::from_c(element).optional().map(|wq| &wq.1),
         _ => None,
     };
     if let Some(events) = events {

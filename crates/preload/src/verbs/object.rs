@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::cell::UnsafeCell;
-use std::ffi::c_char;
 use std::ops::Deref;
 use std::{mem, ptr};
 
 use super::outcome::{Result, invalid};
+use crate::c;
 
 /// Our part of an object.
 pub trait Wrapped: Sized {
@@ -147,13 +147,6 @@ pub(super) fn zeroed<T: Copy>() -> T {
     unsafe { mem::zeroed() }
 }
 
-/// Cuts the text short if it must.
-pub fn c_text<const N: usize>(text: &str) -> [c_char; N] {
-    let mut array = [0; N];
-    array[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
-    array
-}
-
 /// Room around a structure. Vendors' libraries take it to be part of a larger one of their own, and
 /// must find null pointers there.
 #[derive(Clone, Copy)]
@@ -170,20 +163,15 @@ impl<T> Padded<T> {
     }
 }
 
-/// The `count` items at `start`, which may be null if there are none.
+/// [`c::items`] for the argument of a verb.
 ///
 /// # Safety
 /// They must be valid for `'a`.
 #[inline]
 pub unsafe fn items<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
-    match count {
-        0 => Ok(&[]),
-        _ if start.is_null() || count > i32::MAX as usize => {
-            Err(invalid("a list is null, or its length is negative"))
-        }
-        // SAFETY: the caller's promise.
-        _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
-    }
+    // SAFETY: the caller's promise.
+    unsafe { c::items(start, count) }
+        .ok_or_else(|| invalid("a list is null, or its length is negative"))
 }
 
 /// As [`items`], for a list that may lie unaligned in a packed structure.

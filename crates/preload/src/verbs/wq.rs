@@ -9,6 +9,7 @@ use verbsim_ether::{HashFields, RSS_KEY_BYTES, Rss};
 use super::context::Context;
 use super::cq::Cq;
 use super::domain::Pd;
+use super::events::Unacknowledged;
 use super::object::{Handle, entry, field, items, wraps, zeroed};
 use super::outcome::{Error, Result, invalid, made, only, status, supported};
 use super::post;
@@ -18,7 +19,7 @@ pub const COOKIE_MARK: u64 = 1;
 const RSS: u32 = IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
 pub const RAW_ATTRIBUTES: u32 = IBV_QP_INIT_ATTR_MAX_TSO_HEADER | RSS;
 
-pub struct Wq(pub Id<engine::Qp>);
+pub struct Wq(pub Id<engine::Qp>, pub Unacknowledged);
 pub struct Table(Id<engine::IndirectionTable>);
 
 wraps!(Wq: ibv_wq, "work queue");
@@ -83,7 +84,7 @@ pub extern "C" fn create(context: Handle<Context>, attr: &mut ibv_wq_init_attr) 
                 post_recv: entry!(post::wq_receive),
                 ..zeroed()
             };
-            Ok((c, Wq(id)))
+            Ok((c, Wq(id, Unacknowledged::default())))
         })
     })
 }
@@ -120,7 +121,13 @@ pub extern "C" fn modify(wq: Handle<Wq>, attr: &ibv_wq_attr) -> c_int {
 }
 
 pub extern "C" fn destroy(wq: Handle<Wq>) -> c_int {
-    status("ibv_destroy_wq", || wq.destroy(|wq| lock()?.destroy_qp(wq.0)))
+    status("ibv_destroy_wq", || {
+        wq.destroy(|wq| {
+            lock()?.destroy_qp(wq.0)?;
+            wq.1.wait("ibv_destroy_wq");
+            Ok(())
+        })
+    })
 }
 
 pub extern "C" fn create_table(

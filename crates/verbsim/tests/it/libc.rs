@@ -38,6 +38,19 @@ fn device_descriptors_act_like_the_kernels() {
 }
 
 #[test]
+fn every_read_of_rdma_netlink_is_addressed_and_has_no_end_of_file() {
+    let script = "verbsim up --fabric brief
+        trap 'verbsim down --fabric brief || :' EXIT
+        verbsim run --fabric brief -- netlink 'verbsim down --fabric brief'";
+    Sandbox::new().compile("libc/netlink", "").shell(script).success();
+}
+
+#[test]
+fn the_first_call_of_a_hook_leaves_dlerror_alone() {
+    Sandbox::new().compile("libc/dlerror", "-ldl").run("", "dlerror").success();
+}
+
+#[test]
 fn closing_every_descriptor_spares_ours() {
     Sandbox::new().compile("libc/closing", "").run("", "closing").success().moved(4 << 20);
 }

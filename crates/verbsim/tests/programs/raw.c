@@ -1,5 +1,6 @@
 /* Raw packet queue pairs. The requester sends, and the responder receives. */
 #include <arpa/inet.h>
+#include <pthread.h>
 
 #include "verbs/cases.h"
 
@@ -547,4 +548,40 @@ CASE(rss_spreads_flows_over_work_queues)
 	for (int at = 0; at < 4; at++)
 		OK(ibv_destroy_wq(queues[at]));
 	OK(ibv_destroy_cq(cq));
+}
+
+static _Atomic bool acknowledged;
+
+static void *acknowledge_late(void *event)
+{
+	usleep(100000);
+	acknowledged = true;
+	ibv_ack_async_event(event);
+	return NULL;
+}
+
+CASE(a_work_queue_outlives_its_events)
+{
+	cq = MADE(ibv_create_cq(context, 2, NULL, NULL, 0));
+	struct ibv_wq *wq = MADE(ibv_create_wq(context, &(struct ibv_wq_init_attr){
+		.wq_type = IBV_WQT_RQ, .max_wr = 1, .max_sge = 1, .pd = pd, .cq = cq }));
+	struct ibv_qp *qp = ready(raw_shape());
+	struct ibv_async_event event;
+	pthread_t late;
+
+	OK(ibv_modify_wq(wq, &(struct ibv_wq_attr){ IBV_WQ_ATTR_STATE, IBV_WQS_RDY }));
+	/* An overrun breaks every queue that uses the CQ. */
+	for (int count = 0; count <= cq->cqe; count++)
+		OK(post(qp, udp(1)));
+	for (;; ibv_ack_async_event(&event)) {
+		CHECK(readable(context->async_fd, PATIENCE_MS));
+		OK(ibv_get_async_event(context, &event));
+		if (event.event_type == IBV_EVENT_WQ_FATAL)
+			break;
+	}
+	CHECK(event.element.wq == wq);
+	OK(pthread_create(&late, NULL, acknowledge_late, &event));
+	OK(ibv_destroy_wq(wq));
+	CHECK(acknowledged);
+	OK(pthread_join(late, NULL));
 }

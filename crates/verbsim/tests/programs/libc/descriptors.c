@@ -53,6 +53,26 @@ static void a_vfork_child_closes_only_its_own(void)
 	CHECK(is_device(fd));
 }
 
+static int open_descriptors(void)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
+}
+
+static void a_forked_child_releases_what_it_closes(void)
+{
+	int before = open_descriptors(), fd = open("/dev/infiniband/umad0", O_RDWR), status;
+
+	/* The file has a hidden connection too. */
+	CHECK(open_descriptors() == before + 2);
+	if (!fork())
+		_exit(close(fd) || open_descriptors() != before);
+	CHECK(wait(&status) > 0 && status == 0 && is_device(fd));
+}
+
 static int cleaned_up;
 
 static void clean_up(void *unused)
@@ -95,5 +115,6 @@ int main(void)
 	copies_are_devices_too();
 	a_number_closed_in_secret_is_forgotten();
 	a_vfork_child_closes_only_its_own();
+	a_forked_child_releases_what_it_closes();
 	blocked_threads_can_be_cancelled();
 }

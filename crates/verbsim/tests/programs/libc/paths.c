@@ -45,6 +45,21 @@ static void opening(void)
 	CHECK(!fopen(STATE, "w") && errno == EACCES);
 }
 
+static void runtime_files_are_ordinary(void)
+{
+	const char *name = "/run/daemon_vsim0.pid";
+	struct stat status;
+	FILE *file;
+
+	CHECK((file = fopen(name, "w+")) && fputs("12345", file) >= 0 && !fclose(file));
+	CHECK((file = fopen(name, "w")) && fputs("67", file) >= 0 && !fclose(file));
+	CHECK(!stat(name, &status) && status.st_size == 2);
+	CHECK(!fopen(name, "wx") && errno == EEXIST);
+	umask(022);
+	CHECK(!fstat(open("/run/vsim0.lock", O_CREAT | O_RDWR, 0640), &status));
+	CHECK((status.st_mode & 0777) == 0640);
+}
+
 static void listing(void)
 {
 	struct dirent **names;
@@ -119,6 +134,7 @@ int main(void)
 {
 	other_paths_are_untouched();
 	opening();
+	runtime_files_are_ordinary();
 	listing();
 	examining();
 	naming();
