@@ -40,14 +40,18 @@ impl Keys {
         match source {
             _ if length == 0 => Ok(()),
             Source::Bytes(bytes) => put(&mut to, bytes.into()),
-            Source::Local { list, offset } => {
-                self.walk(who, list, (offset, length as usize), Access::empty(), #[inline(always)] |piece| {
-                    put(&mut to, piece.readable())
-                })
-            }
-            Source::Remote { rkey, address } => {
-                put(&mut to, self.open(who, rkey.0, address, length.into(), Access::REMOTE_READ)?.readable())
-            }
+            Source::Local { list, offset } => self.walk(
+                who,
+                list,
+                (offset, length as usize),
+                Access::empty(),
+                #[inline(always)]
+                |piece| put(&mut to, piece.readable()),
+            ),
+            Source::Remote { rkey, address } => put(
+                &mut to,
+                self.open(who, rkey.0, address, length.into(), Access::REMOTE_READ)?.readable(),
+            ),
         }
     }
 }

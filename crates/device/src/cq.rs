@@ -245,7 +245,12 @@ impl Engine {
     }
 
     /// Hands up to `most` completions to `take`. A caller that spins wants [`crate::poll_cq`].
-    pub fn poll_cq(&mut self, id: Id<Cq>, most: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+    pub fn poll_cq(
+        &mut self,
+        id: Id<Cq>,
+        most: usize,
+        take: impl FnMut(&Completion),
+    ) -> Result<usize> {
         if self.core.cqs.get(id)?.is_empty() {
             self.poll();
         }

@@ -69,6 +69,11 @@ impl Core {
 }
 
 impl Engine {
+    /// Turns on `--share-pages` for this process's later regions.
+    pub fn share_pages(&mut self) {
+        self.core.me.share_pages = true;
+    }
+
     /// Gives the region and its key. `iova` is the address by which requests name its first byte.
     pub fn register(
         &mut self,

@@ -122,10 +122,8 @@ fn perftest(
         Rate => "--noPeak --output=message_rate",
         Bandwidth => "--noPeak --output=bandwidth",
     };
-    // perftest sends inline by itself only on the adapters that it knows.
-    let inline = if size <= 128 && !program.contains("read") { "-I 128" } else { "" };
     let iterations = figure.iterations(size);
-    let command = format!("{program} -F -s {size} -n {iterations} {inline} {report}");
+    let command = format!("{program} -F -s {size} -n {iterations} {report}");
     Ok(numbers(&bench.pair(fabric, &command)?)?[0])
 }
 

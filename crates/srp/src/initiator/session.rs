@@ -71,6 +71,8 @@ impl Session {
     pub fn open(port: PortRef, source: Gid, login: Login) -> Result<(Self, Arc<Unit>), Error> {
         let adapter = Adapter::open(port.device)?;
         let first = Connection::open(&adapter, source, &login)?;
+        // Each buffer is a mapping that lives as long as its region, so sharing has no hazard.
+        verbsim_device::lock()?.share_pages();
         let (tasks, incoming) = mpsc::channel();
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let unit =

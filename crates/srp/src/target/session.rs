@@ -27,12 +27,16 @@ pub struct Session {
     /// The image itself, from which long reads go with one copy instead of two.
     mapped: Option<Region>,
     disk: Arc<Disk>,
+    /// Responses wait until no command does: data that follows one could not be copied directly
+    /// before the initiator had woken to acknowledge it.
+    responses: Vec<Vec<u8>>,
 }
 
 impl Session {
     pub fn new(adapter: &Arc<Adapter>, queue: Queue, disk: Arc<Disk>) -> Result<Self, Error> {
         let mapped = disk.map().and_then(|image| adapter.register(image, Access::ON_DEMAND).ok());
-        Ok(Self { queue, staging: adapter.allocate(MAX_TRANSFER, Access::empty())?, mapped, disk })
+        let staging = adapter.allocate(MAX_TRANSFER, Access::empty())?;
+        Ok(Self { queue, staging, mapped, disk, responses: Vec::new() })
     }
 
     /// Returns when the connection ends, for whatever reason: that is the initiator's to report.
@@ -42,7 +46,11 @@ impl Session {
 
     fn step(&mut self) -> Result<(), Error> {
         let Some(message) = self.queue.receive() else {
-            return self.queue.wait(&[], None).map(drop);
+            self.respond()?;
+            return match self.queue.has_mail() {
+                true => Ok(()),
+                false => self.queue.wait(&[], None).map(drop),
+            };
         };
         let header = CommandHeader::decode(&message);
         let response = match header.opcode {
@@ -51,7 +59,12 @@ impl Session {
             opcode::INITIATOR_LOGOUT => return Err(Error::Disconnected),
             _ => return Err(Error::Protocol("an information unit of an unknown type")),
         };
-        self.queue.send(&response, Detail::None)
+        self.responses.push(response);
+        Ok(())
+    }
+
+    fn respond(&mut self) -> Result<(), Error> {
+        self.responses.drain(..).try_for_each(|response| self.queue.send(&response, Detail::None))
     }
 
     fn answer_command(
@@ -92,7 +105,10 @@ impl Session {
             }
             Action::Read { offset, length } if self.can_read_in_place(offset, length) => {
                 let segments = self.segments(&data_in, length)?;
+                self.queue.drain_to(0)?;
                 let image = self.mapped.as_ref().ok_or(Error::Sense(Sense::READ_ERROR))?;
+                let present = image.part(offset, length.into()).populate(false);
+                present.map_err(|_| Error::Sense(Sense::READ_ERROR))?;
                 post(&mut self.queue, Opcode::Write, (image, offset), &segments)?;
                 (0, length)
             }

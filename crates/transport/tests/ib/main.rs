@@ -3,3 +3,4 @@
 mod errors;
 mod loss;
 mod pair;
+mod short;

@@ -164,6 +164,19 @@ impl End {
         self.qp.receives.as_mut().unwrap().push(id, list);
     }
 
+    fn receive_short(&mut self, packet: &Packet) -> bool {
+        let Self { qp, host } = self;
+        let whole = packet.first && packet.last && packet.packets == 1;
+        if packet.operation != Operation::Send || !whole || !qp.is_flowing() {
+            return false;
+        }
+        if let Some(psn) = packet.acknowledged {
+            qp.acknowledge(psn.plus(1), host);
+        }
+        let store = |entry| host.store(Place::Receive { list: &[entry], offset: 0 }).is_ok();
+        qp.receive_short(packet, None, store).map(|done| host.complete(done)).is_some()
+    }
+
     pub fn set(&mut self, mask: AttrMask, change: impl FnOnce(&mut QpAttr)) {
         let mut attr = *self.qp.attr();
         change(&mut attr);
@@ -176,6 +189,10 @@ pub struct Pair {
     /// The chance in 100 of each of a drop, a duplicate and a delay.
     pub harm: u64,
     pub primary_path_is_cut: bool,
+    /// Whether whole SENDs are offered to the short path, and how many it has taken.
+    pub short: bool,
+    pub short_sends: u32,
+    pub short_receives: u32,
     random: u64,
     delayed: [Vec<(Packet, Vec<u8>)>; 2],
     pub now: Duration,
@@ -206,6 +223,9 @@ impl Pair {
             ends,
             harm: 0,
             primary_path_is_cut: false,
+            short: false,
+            short_sends: 0,
+            short_receives: 0,
             random: seed | 1,
             delayed: Default::default(),
             now: Duration::ZERO,
@@ -245,10 +265,14 @@ impl Pair {
                     _ => arriving.push(packet),
                 }
             }
-            let End { qp, host } = &mut self.ends[1 - side];
+            let end = &mut self.ends[1 - side];
             for (packet, payload) in arriving.into_iter().chain(late) {
-                host.incoming = payload;
-                assert_eq!(qp.receive(&packet, host), Delivery::Done);
+                end.host.incoming = payload;
+                if self.short && end.receive_short(&packet) {
+                    self.short_receives += 1;
+                } else {
+                    assert_eq!(end.qp.receive(&packet, &mut end.host), Delivery::Done);
+                }
             }
         }
     }

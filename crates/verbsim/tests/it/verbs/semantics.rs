@@ -86,6 +86,11 @@ fn threads_share_queues() {
 }
 
 #[test]
+fn a_spinning_thread_can_be_disturbed() {
+    Sandbox::new().compile("verbs/spinning", "").run("", "spinning").success().moved(160_000 * 8);
+}
+
+#[test]
 #[ignore = "needs VERBSIM_TEST_CONDA"]
 fn the_newest_verbs_of_conda_forge() {
     let (sandbox, prefix) = (Sandbox::new(), super::conda());
