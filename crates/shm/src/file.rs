@@ -5,21 +5,10 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::memory::Pages;
-use crate::{Memory, guard};
+use crate::Memory;
 
 impl Memory {
-    /// The start of a file, for reading only. A page that the file loses is a fault, not a crash.
-    pub fn map_file(fd: BorrowedFd, length: usize) -> io::Result<Self> {
-        guard::install();
-        let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ);
-        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
-        let base = unsafe { mm::mmap(anywhere, length, access, MapFlags::SHARED, fd, 0)? };
-        Ok(Self::owning(Pages { address: base as usize, length }))
-    }
-
     /// Fills all of the range from a file's `offset`, or with none, from a stream.
     pub fn read_from(&self, fd: BorrowedFd, offset: Option<u64>) -> io::Result<()> {
         // SAFETY: the range may be written at any time, and the kernel checks that it is mapped.

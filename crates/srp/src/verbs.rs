@@ -34,10 +34,7 @@ impl Adapter {
     }
 
     pub fn allocate(self: &Arc<Self>, length: u64, access: Access) -> Result<Region, Error> {
-        self.register(Memory::allocate(length as usize)?, access | Access::LOCAL_WRITE)
-    }
-
-    pub fn register(self: &Arc<Self>, memory: Memory, access: Access) -> Result<Region, Error> {
+        let (memory, access) = (Memory::allocate(length as usize)?, access | Access::LOCAL_WRITE);
         let (id, key) = lock()?.register(self.pd, memory.clone(), memory.address(), access)?;
         Ok(Region { memory, key, id, _adapter: self.clone() })
     }
@@ -63,10 +60,6 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn length(&self) -> u64 {
-        self.memory.length()
-    }
-
     pub fn part(&self, offset: u64, length: u64) -> Memory {
         self.memory.part(offset, length).expect("callers keep within their regions")
     }

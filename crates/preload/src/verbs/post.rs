@@ -100,12 +100,19 @@ fn along<T>(
     status
 }
 
+/// `None` for a null request, or one that lies unaligned in a packed structure.
+#[inline(always)]
+unsafe fn aligned<'a, T>(wr: *const T) -> Option<&'a T> {
+    // SAFETY: the request is the caller's.
+    if wr.is_aligned() { unsafe { wr.as_ref() } } else { None }
+}
+
 /// Posts a lone SEND of one entry, if it can go by the short way.
 #[inline(always)]
 unsafe fn send_short(qp: Handle<Qp>, wr: *const ibv_send_wr) -> Option<()> {
     let qp = qp.optional().filter(|qp| qp.kind == QpType::Rc)?;
     // SAFETY: the request is the caller's.
-    let wr = unsafe { wr.is_aligned().then(|| wr.as_ref())?? };
+    let wr = unsafe { aligned(wr)? };
     if !wr.next.is_null() || wr.num_sge != 1 || wr.sg_list.is_null() {
         return None;
     }
@@ -181,7 +188,7 @@ unsafe fn receives(
 #[inline(always)]
 unsafe fn receive_single(qp: Handle<Qp>, wr: *const ibv_recv_wr) -> Option<()> {
     // SAFETY: the request is the caller's.
-    let wr = unsafe { wr.is_aligned().then(|| wr.as_ref())?? };
+    let wr = unsafe { aligned(wr)? };
     if !wr.next.is_null() || wr.num_sge != 1 || wr.sg_list.is_null() {
         return None;
     }

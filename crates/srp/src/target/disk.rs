@@ -2,13 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, FsWord, Mode, OFlags, flock, fstatfs};
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
 use rustix::io::Errno;
-use verbsim_device::Memory;
 
 use crate::scsi::{BLOCK_BYTES, Cdb, Extent, Sense};
 
@@ -19,7 +17,6 @@ const VENDOR: &[u8; 8] = b"VERBSIM ";
 const PRODUCT: &[u8; 20] = b"SRP DISK        0001";
 const CACHING_PAGE: u8 = 0x08;
 const ALL_PAGES: u8 = 0x3f;
-const TMPFS: FsWord = 0x0102_1994;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiskError {
@@ -71,20 +68,6 @@ impl Disk {
             return Err(DiskError::Size(path.into(), size));
         }
         Ok(Self { file, blocks: size / BLOCK_BYTES, read_only, serial })
-    }
-
-    /// The image as memory, unless reading it that way would do harm: on tmpfs, it fills holes.
-    pub fn map(&self) -> Option<Memory> {
-        let metadata = self.file.metadata().ok()?;
-        let is_sparse = metadata.blocks() * 512 < metadata.len();
-        let is_unfit =
-            !metadata.is_file() || is_sparse && fstatfs(&self.file).ok()?.f_type == TMPFS;
-        (!is_unfit).then(|| Memory::map_file(self.file.as_fd(), metadata.len() as usize).ok())?
-    }
-
-    /// Whether the image still reaches this far. Anyone may have cut it short.
-    pub fn reaches(&self, end: u64) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.len() >= end)
     }
 
     /// The disk is LUN 0, the only one.

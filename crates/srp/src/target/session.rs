@@ -15,8 +15,6 @@ use crate::verbs::{Adapter, Region};
 
 /// The longest table of an indirect buffer: a segment for each block of the longest transfer.
 const MAX_TABLE: u32 = 8192 * Segment::SIZE as u32;
-/// A shorter read costs less to copy than its pages cost to map.
-const LEAST_MAPPED: u32 = 64 << 10;
 /// The functions of task management that abort a task, abort or clear all, or reset the unit.
 const TASK_FUNCTIONS: [u8; 4] = [0x01, 0x02, 0x04, 0x08];
 const FUNCTION_NOT_SUPPORTED: u8 = 4;
@@ -24,19 +22,12 @@ const FUNCTION_NOT_SUPPORTED: u8 = 4;
 pub struct Session {
     queue: Queue,
     staging: Region,
-    /// The image itself, from which long reads go with one copy instead of two.
-    mapped: Option<Region>,
     disk: Arc<Disk>,
-    /// Responses wait until no command does: data that follows one could not be copied directly
-    /// before the initiator had woken to acknowledge it.
-    responses: Vec<Vec<u8>>,
 }
 
 impl Session {
     pub fn new(adapter: &Arc<Adapter>, queue: Queue, disk: Arc<Disk>) -> Result<Self, Error> {
-        let mapped = disk.map().and_then(|image| adapter.register(image, Access::ON_DEMAND).ok());
-        let staging = adapter.allocate(MAX_TRANSFER, Access::empty())?;
-        Ok(Self { queue, staging, mapped, disk, responses: Vec::new() })
+        Ok(Self { queue, staging: adapter.allocate(MAX_TRANSFER, Access::empty())?, disk })
     }
 
     /// Returns when the connection ends, for whatever reason: that is the initiator's to report.
@@ -46,11 +37,7 @@ impl Session {
 
     fn step(&mut self) -> Result<(), Error> {
         let Some(message) = self.queue.receive() else {
-            self.respond()?;
-            return match self.queue.has_mail() {
-                true => Ok(()),
-                false => self.queue.wait(&[], None).map(drop),
-            };
+            return self.queue.wait(&[], None).map(drop);
         };
         let header = CommandHeader::decode(&message);
         let response = match header.opcode {
@@ -59,12 +46,7 @@ impl Session {
             opcode::INITIATOR_LOGOUT => return Err(Error::Disconnected),
             _ => return Err(Error::Protocol("an information unit of an unknown type")),
         };
-        self.responses.push(response);
-        Ok(())
-    }
-
-    fn respond(&mut self) -> Result<(), Error> {
-        self.responses.drain(..).try_for_each(|response| self.queue.send(&response, Detail::None))
+        self.queue.send(&response, Detail::None)
     }
 
     fn answer_command(
@@ -102,15 +84,6 @@ impl Session {
                 self.staging.write(0, &bytes);
                 self.transfer(Opcode::Write, &segments)?;
                 (0, bytes.len() as u32)
-            }
-            Action::Read { offset, length } if self.can_read_in_place(offset, length) => {
-                let segments = self.segments(&data_in, length)?;
-                self.queue.drain_to(0)?;
-                let image = self.mapped.as_ref().ok_or(Error::Sense(Sense::READ_ERROR))?;
-                let present = image.part(offset, length.into()).populate(false);
-                present.map_err(|_| Error::Sense(Sense::READ_ERROR))?;
-                post(&mut self.queue, Opcode::Write, (image, offset), &segments)?;
-                (0, length)
             }
             Action::Read { offset, length } => {
                 let segments = self.segments(&data_in, length)?;
@@ -152,17 +125,16 @@ impl Session {
         segments.filter(|_| length <= buffer.length).ok_or(Error::Sense(Sense::INVALID_UNIT))
     }
 
-    fn can_read_in_place(&self, offset: u64, length: u32) -> bool {
-        let end = offset + u64::from(length);
-        length >= LEAST_MAPPED
-            && self.mapped.as_ref().is_some_and(|image| image.length() >= end)
-            && self.disk.reaches(end)
-    }
-
+    /// Moves data between the start of the staging region and the initiator.
     fn transfer(&mut self, opcode: Opcode, segments: &[Segment]) -> Result<(), Error> {
         // Behind a response that has not arrived yet, the data would be copied twice.
         self.queue.drain_to(0)?;
-        post(&mut self.queue, opcode, (&self.staging, 0), segments)?;
+        let mut offset = 0;
+        for segment in segments {
+            let remote = Detail::Remote { address: segment.address, rkey: segment.rkey() };
+            self.queue.post(opcode, self.staging.sge(offset, segment.length), remote)?;
+            offset += u64::from(segment.length);
+        }
         self.queue.drain_to(0)
     }
 }
@@ -174,21 +146,6 @@ fn answer_task_management(request: &CommandHeader) -> Vec<u8> {
     let is_known = TASK_FUNCTIONS.contains(&request.task_function);
     let code = if is_known { 0 } else { FUNCTION_NOT_SUPPORTED };
     [&response.to_bytes()[..], &[0, 0, 0, code]].concat()
-}
-
-/// Starts to move data between a place in a region and the initiator.
-fn post(
-    queue: &mut Queue,
-    opcode: Opcode,
-    (region, mut offset): (&Region, u64),
-    segments: &[Segment],
-) -> Result<(), Error> {
-    for segment in segments {
-        let remote = Detail::Remote { address: segment.address, rkey: segment.rkey() };
-        queue.post(opcode, region.sge(offset, segment.length), remote)?;
-        offset += u64::from(segment.length);
-    }
-    Ok(())
 }
 
 fn write_error(error: io::Error) -> Error {
