@@ -274,7 +274,9 @@ mod tests {
             }
         };
         std::thread::scope(|scope| {
-            [700, 1900, 3100].map(|pause| scope.spawn(move || count(pause)));
+            for pause in [700, 1900, 3100] {
+                scope.spawn(move || count(pause));
+            }
         });
         assert_eq!(*mutex.lock(), 3 * BURSTS * TURNS);
     }

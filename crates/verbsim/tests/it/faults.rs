@@ -98,13 +98,14 @@ fn faults_that_are_added_while_programs_run_take_effect() {
     }
 }
 
+/// ibnetdiscover asks for retries only after its first few MADs.
 #[test]
 fn lost_mads_time_out_or_are_sent_again() {
     let script = "verbsim fault add mad-drop,node=node0; fails smpquery -t 20 -D nodeinfo 0,1
         verbsim fault clear 1; smpquery -D nodeinfo 0,1
-        verbsim fault add mad-drop,nth=1; ibnetdiscover -t 100; verbsim fault list";
+        verbsim fault add mad-drop,nth=7; ibnetdiscover -t 100; verbsim fault list";
     let outcome = Sandbox::new().run("", script);
-    outcome.success().stdout_has("       1  mad-drop,nth=1\n").stdout_has("node1 vsim0");
+    outcome.success().stdout_has("       1  mad-drop,nth=7\n").stdout_has("node1 vsim0");
     outcome.stderr_lacks("warning");
 }
 
