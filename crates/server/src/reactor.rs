@@ -45,14 +45,16 @@ impl Reactor {
         key: u64,
     ) -> io::Result<Watch> {
         self.serial += 1;
-        let source = &mut SourceFd(&fd.as_fd().as_raw_fd());
+        let fd = fd.as_fd().as_raw_fd();
+        let source = &mut SourceFd(&fd);
         self.poll.registry().register(source, Token(self.serial), interest)?;
         self.watches.insert(Watch(self.serial), (callback, key));
         Ok(Watch(self.serial))
     }
 
     pub fn rewatch(&mut self, watch: Watch, fd: impl AsFd, interest: Interest) -> io::Result<()> {
-        let source = &mut SourceFd(&fd.as_fd().as_raw_fd());
+        let fd = fd.as_fd().as_raw_fd();
+        let source = &mut SourceFd(&fd);
         self.poll.registry().reregister(source, Token(watch.0), interest)
     }
 
