@@ -183,9 +183,7 @@ impl Engine {
     pub(crate) fn prepare_to_sleep(&mut self) {
         self.core.agenda.polls_since_arming = 0;
         if self.core.table.bell.0.arm() {
-            // Its pass is the second look, and it takes a third after a nap.
-            self.core.helper.keep_awake();
-            self.core.helper.rouse();
+            self.core.helper.look_twice();
         }
         self.catch_up();
         self.core.heed_sockets(false);

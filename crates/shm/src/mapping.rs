@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 /// A layout that may be placed in memory that other processes write.
 ///
@@ -15,6 +16,19 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 /// Every bit pattern must be a valid value, every byte that is read must lie in an atomic or an
 /// `UnsafeCell`, and the alignment must not exceed a page.
 pub unsafe trait Shareable: Sync {}
+
+/// An anonymous file, sealed so that nobody can shrink it under a reader.
+pub(crate) fn sealed_file(name: &str, size: u64) -> io::Result<OwnedFd> {
+    // Growing a file past this limit would kill the process with SIGXFSZ.
+    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < size) {
+        let cause = format!("it needs a file of {size} bytes, and `ulimit -f` allows {limit}");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, size)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
 
 /// A `T` in a mapping of an anonymous file. It starts as zeros and takes memory only where touched.
 pub struct Shared<T: Shareable>(NonNull<T>);
@@ -25,12 +39,9 @@ unsafe impl<T: Shareable> Send for Shared<T> {}
 unsafe impl<T: Shareable> Sync for Shared<T> {}
 
 impl<T: Shareable> Shared<T> {
-    /// Makes the file without mapping it. It is sealed, so nobody can shrink it under a reader.
+    /// Makes the file without mapping it.
     pub fn allocate(name: &str) -> io::Result<OwnedFd> {
-        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, size_of::<T>() as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok(file)
+        sealed_file(name, size_of::<T>() as u64)
     }
 
     /// Makes and maps the file, and returns its descriptor for other processes.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{io, ptr};
 
-use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, Mode, OFlags};
 use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 
 use crate::memory::Pages;
@@ -20,10 +20,7 @@ const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Makes the file. It takes memory only for the pages in it.
 pub fn create() -> io::Result<OwnedFd> {
-    let file = fs::memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::ftruncate(&file, FILE_SIZE)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(file)
+    crate::mapping::sealed_file(NAME, FILE_SIZE)
 }
 
 /// How a peer finds the file: by its descriptor in the owner, checked by its inode.

@@ -50,6 +50,8 @@ pub(crate) struct Helper {
     parked: bool,
     /// There has been work since its last pass, though the program may have done it all.
     wanted: bool,
+    /// The bell has stopped being attended, so a pass must follow the next within a nap.
+    look_again: bool,
 }
 
 /// What the helper does after a pass.
@@ -87,7 +89,7 @@ impl Helper {
         .map_err(Error::system("cannot start the helper thread"))?;
         started.wait();
         let _never_attended = table.bell.0.arm();
-        Ok(Self { shared, parked: true, wanted: false })
+        Ok(Self { shared, parked: true, wanted: false, look_again: false })
     }
 
     pub fn doorbell(&self) -> BorrowedFd<'_> {
@@ -111,6 +113,12 @@ impl Helper {
     pub fn rouse(&mut self) {
         self.parked = false;
         signal(&self.shared.doorbell);
+    }
+
+    /// For the program's thread, when it has armed a bell that was attended.
+    pub fn look_twice(&mut self) {
+        self.look_again = true;
+        self.rouse();
     }
 
     /// There is work that the helper must do within a nap, unless the program does it first.
@@ -187,11 +195,11 @@ impl Engine {
         let stand_by = polling && (!awaited || still_polling);
         let now = Instant::now();
         let lingering = !awaited && worked.is_some_and(|worked| now - worked < LINGER);
-        let mut look_again = false;
+        let mut look_again = mem::take(&mut self.core.helper.look_again);
         if stand_by || lingering {
             self.core.table.bell.0.attend();
         } else {
-            look_again = self.core.table.bell.0.arm();
+            look_again |= self.core.table.bell.0.arm();
         }
         let taken = self.progress();
         // A socket that has more wakes the helper again, so there is no need to linger for it.
