@@ -59,6 +59,11 @@ def _diagnosis(options: Mapping[str, Option]) -> dict[str, str]:
     """The variables by which a run hands these options down to the runs inside it."""
     switches = ("strict", "trace", "no_explain")
     variables = {f"VERBSIM_{name.upper()}": "1" for name in switches if options.get(name)}
+    waive = options.get("waive")
+    if isinstance(waive, str):
+        variables["VERBSIM_WAIVE"] = waive
+    elif isinstance(waive, Sequence):
+        variables["VERBSIM_WAIVE"] = ",".join(map(str, waive))
     report = options.get("report")
     if isinstance(report, (str, os.PathLike)):
         variables["VERBSIM_REPORT"] = os.path.abspath(report)

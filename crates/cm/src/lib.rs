@@ -15,3 +15,6 @@ pub use error::Error;
 pub use host::{Action, Group, Host, Peer, Port, StreamCommand, StreamEvent, StreamTerms, Token};
 pub use ib::Counters;
 pub use rdma::Manager;
+
+/// How the explanation of a request for an unserved port ends.
+pub const NO_LISTENER: &str = "nobody listens there";

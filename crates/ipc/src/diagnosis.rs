@@ -6,13 +6,33 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 const STRICT: &str = "VERBSIM_STRICT";
+const WAIVE: &str = "VERBSIM_WAIVE";
 const NO_EXPLAIN: &str = "VERBSIM_NO_EXPLAIN";
 const TRACE: &str = "VERBSIM_TRACE";
 const REPORT: &str = "VERBSIM_REPORT";
 
+/// A check of `--strict`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Buffer,
+    Region,
+    CqSize,
+    Mismatch,
+    Events,
+    Stale,
+    Memlock,
+}
+
+impl Rule {
+    pub const NAMES: [&str; 7] =
+        ["buffer", "region", "cq-size", "mismatch", "events", "stale", "memlock"];
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub strict: bool,
+    /// The names of the rules that `strict` leaves out.
+    pub waive: Vec<String>,
     /// Explanations stay off stderr. They still go to the report.
     pub no_explain: bool,
     pub trace: bool,
@@ -23,7 +43,9 @@ pub struct Settings {
 impl Settings {
     pub fn from_env() -> Self {
         let given = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let waive = env::var(WAIVE).unwrap_or_default();
         Self {
+            waive: waive.split_terminator(',').map(Into::into).collect(),
             strict: given(STRICT).is_some(),
             no_explain: given(NO_EXPLAIN).is_some(),
             trace: given(TRACE).is_some(),
@@ -31,10 +53,15 @@ impl Settings {
         }
     }
 
+    pub fn checks(&self, rule: Rule) -> bool {
+        self.strict && !self.waive.iter().any(|name| name == Rule::NAMES[rule as usize])
+    }
+
     /// The variables to add to a command's environment.
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let flags = [(STRICT, self.strict), (NO_EXPLAIN, self.no_explain), (TRACE, self.trace)];
         let flags = flags.into_iter().filter(|(_, on)| *on).map(|(name, _)| (name, "1".into()));
-        flags.chain(self.report.clone().map(|path| (REPORT, path.into()))).collect()
+        let waive = (!self.waive.is_empty()).then(|| (WAIVE, self.waive.join(",").into()));
+        flags.chain(waive).chain(self.report.clone().map(|path| (REPORT, path.into()))).collect()
     }
 }

@@ -47,6 +47,10 @@ pub struct Target {
     pub flow: u32,
 }
 
+/// For a program that is alone in its fabric and looks for a peer.
+pub const SHARE_A_FABRIC: &str = "each `verbsim run` has a fabric of its own: start both ends \
+    inside one run, or use `verbsim up` and --fabric";
+
 /// Why packets to a destination vanish.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum NoRoute {
@@ -63,6 +67,8 @@ pub enum NoRoute {
     Blocked(String),
     #[error("{node} has no QP {qpn}")]
     UnknownQp { node: String, qpn: Qpn },
+    #[error("no process on {node} is using verbs, so it has no QP {qpn}")]
+    IdleNode { node: String, qpn: Qpn },
     #[error("QP {qpn} on {node} is gone: its process, pid {pid}, ended")]
     PeerGone { node: String, qpn: Qpn, pid: u32 },
 }

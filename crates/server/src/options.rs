@@ -107,11 +107,11 @@ pub enum SubnetManager {
 
 /// An option that a fabric which already exists does not have.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot join with {name} = {asked}: the fabric is already up with {name} = {actual}")]
+#[error("cannot join with {name} = {asked}: the fabric is already up {actual}")]
 pub struct Mismatch {
     name: String,
     asked: Value,
-    actual: Value,
+    actual: String,
 }
 
 impl Options {
@@ -192,7 +192,8 @@ impl Options {
         else {
             return Ok(());
         };
-        let actual = fabric.get(&name).cloned().unwrap_or_else(|| "unset".into());
+        let actual =
+            fabric.get(&name).map_or("without it".into(), |it| format!("with {name} = {it}"));
         Err(Mismatch { name, asked, actual })
     }
 

@@ -273,7 +273,7 @@ impl Manager {
             }
             Indication::Resolved { status, parameters } => {
                 let unserved = status == sidr_status::UNSUPPORTED;
-                explanation = unserved.then(|| format!("{}: nobody listens there", peer()));
+                explanation = unserved.then(|| format!("{}: {}", peer(), crate::NO_LISTENER));
                 Event { parameters, ..id.event(EventKind::Unreachable, status.into()) }
             }
         };
@@ -287,7 +287,7 @@ impl Manager {
 /// The reasons that the manager gave, not the peer's program.
 fn explain_rejection(why: u16) -> Option<&'static str> {
     match why {
-        reason::INVALID_SERVICE_ID => Some("nobody listens there"),
+        reason::INVALID_SERVICE_ID => Some(crate::NO_LISTENER),
         reason::STALE_CONNECTION => Some("the queue pair is already in a connection"),
         reason::INVALID_GID => Some("the port that was reached has another GID"),
         reason::INVALID_MTU => Some("the path's MTU is larger than its port's"),

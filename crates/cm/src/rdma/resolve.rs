@@ -60,6 +60,10 @@ impl Manager {
             Err(errno) => {
                 let cause = match errno {
                     libc::ENODEV => "it is not the address of a node of this fabric".into(),
+                    libc::EHOSTUNREACH => {
+                        "its port or this one is not Active or has no route; see `verbsim stat`"
+                            .into()
+                    }
                     _ => io::Error::from_raw_os_error(errno).to_string(),
                 };
                 self.explain(

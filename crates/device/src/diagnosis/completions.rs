@@ -66,7 +66,7 @@ impl Adapter<'_> {
                 "a request of its peer was refused, so it enters the error state".into()
             }
         };
-        let luck = self.core.strict.on && is_unmapped(failure);
+        let luck = super::SETTINGS.checks(super::Rule::Buffer) && is_unmapped(failure);
         let severity = if luck { Severity::Strict } else { Severity::Error };
         let completes = request.is_some() || receive.is_some();
         let code = completes.then_some(Code::Status(status as i32, status.name()));
@@ -270,6 +270,7 @@ fn unreachable(cause: &NoRoute) -> Diagnosis<'static> {
         NoRoute::UnknownQp { .. } => {
             "set dest_qp_num to the peer's qp_num, and check that the address is the peer's and that its QP still exists"
         }
+        NoRoute::IdleNode { .. } => verbsim_ipc::route::SHARE_A_FABRIC,
         NoRoute::PeerGone { .. } => "find out why the peer ended first",
     };
     (cause.to_string(), Some(fix))

@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 pub(crate) use completions::{RnrWatch, explain_overrun};
 pub(crate) use output::persist;
 pub use verbs::{begin_verb, explain_failure, explain_unacknowledged, verb_succeeded};
+pub(crate) use verbsim_ipc::diagnosis::Rule;
 use verbsim_ipc::diagnosis::Settings;
 use verbsim_wire::Qpn;
 

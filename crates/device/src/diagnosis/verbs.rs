@@ -6,7 +6,7 @@ use verbsim_shm::lock::Mutex;
 use verbsim_transport::TransitionError;
 
 use super::output::{lock, say};
-use super::{Code, Finding, SETTINGS, Severity};
+use super::{Code, Finding, Rule, SETTINGS, Severity};
 use crate::{Error, Result};
 
 /// The one limit that no query tells, so that programs also search for it from above.
@@ -72,7 +72,11 @@ pub fn explain_failure(verb: &'static str, error: &Error) {
     if !is_injected && answers_a_question.contains(&Errno::from_raw_os_error(errno)) {
         return;
     }
-    let misuse = SETTINGS.strict && matches!(error, Error::Stale(_) | Error::Memlock { .. });
+    let misuse = match error {
+        Error::Stale(_) => SETTINGS.checks(Rule::Stale),
+        Error::Memlock { .. } => SETTINGS.checks(Rule::Memlock),
+        _ => false,
+    };
     let severity = if misuse { Severity::Strict } else { Severity::Error };
     let finding = Finding::new(severity, format!("{verb} failed"), error.to_string());
     let finding = Finding { code: Some(Code::Errno(errno, name)), ..finding.maybe_fix(fix(error)) };
@@ -92,7 +96,7 @@ pub fn explain_failure(verb: &'static str, error: &Error) {
 
 /// A destroy has waited long for events to be acknowledged.
 pub fn explain_unacknowledged(verb: &str, events: u64) {
-    let severity = if SETTINGS.strict { Severity::Strict } else { Severity::Warning };
+    let severity = if SETTINGS.checks(Rule::Events) { Severity::Strict } else { Severity::Warning };
     let what = format!("{verb} waits for events that were not acknowledged");
     let cause = format!(
         "the program has not acknowledged {}; libibverbs waits for ever",

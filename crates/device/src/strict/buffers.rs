@@ -8,7 +8,7 @@ use verbsim_shm::Writable;
 use verbsim_transport::{MemoryError, ReceiveQueue};
 use verbsim_wire::QpState;
 
-use crate::diagnosis::{Finding, Severity};
+use crate::diagnosis::{Finding, Rule, SETTINGS, Severity};
 use crate::engine::Core;
 use crate::keys::{Accessor, unmapped};
 use crate::{Access, Completion, Engine, Id, Key, Qp, SendFlags, SendRequest, Sge, Status};
@@ -46,7 +46,9 @@ impl Engine {
         if qp.init.signal_all {
             request.flags |= SendFlags::SIGNALED;
         }
-        let digest = self.core.digest(qp.binding.accessor(), list).ok();
+        let digest =
+            SETTINGS.checks(Rule::Buffer).then(|| self.core.digest(qp.binding.accessor(), list));
+        let digest = digest.and_then(Result::ok);
         let posted = self.core.strict.posted.entry(id.slot).or_default();
         // Those at this place or beyond were refused, or taken back.
         while posted.back().is_some_and(|last| !is_before(last.position, position)) {
@@ -85,6 +87,9 @@ impl Engine {
     /// Checks that no request still needs a region that is being deregistered.
     #[cold]
     pub(crate) fn check_unused(&self, region: Id<Key>) {
+        if !SETTINGS.checks(Rule::Region) {
+            return;
+        }
         let Ok(&Key { value: key, .. }) = self.core.keys.get(region) else { return };
         let uses = |list: &[Sge]| list.iter().any(|entry| entry.lkey == key && entry.length > 0);
         let receive = |queue: &ReceiveQueue| {

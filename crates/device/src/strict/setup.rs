@@ -9,7 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use verbsim_shm::table::QpRecord;
 use verbsim_wire::{Mtu, QpState};
 
-use crate::diagnosis::{Finding, Severity};
+use crate::diagnosis::{Finding, Rule, SETTINGS, Severity};
 use crate::engine::Core;
 use crate::{Access, Cq, Engine, Error, Id, Key, Memory, Qp, QpInit, Result, Srq};
 
@@ -41,6 +41,7 @@ fn pinned_bytes(memory: &Memory, access: Access) -> u64 {
 
 impl Core {
     /// Checks a registration against RLIMIT_MEMLOCK, which is enforced only under `--strict`.
+    /// The stock limit never is: machines with adapters raise it, and UCX would retry for ever.
     pub fn check_memlock(&self, memory: &Memory, access: Access) -> Result<()> {
         let (asked, held) = (pinned_bytes(memory, access), self.strict.pinned);
         let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
@@ -50,12 +51,13 @@ impl Core {
             return Ok(());
         }
         let error = Error::Memlock { asked, held, limit };
-        if self.strict.on {
-            return Err(error);
-        }
+        let severity = match (SETTINGS.checks(Rule::Memlock), limit == STOCK_MEMLOCK) {
+            (true, false) => return Err(error),
+            (true, true) => Severity::Strict,
+            (false, false) => Severity::Warning,
+            (false, true) => Severity::StockMemlock,
+        };
         let what = "on hardware this ibv_reg_mr would fail with ENOMEM";
-        let severity =
-            if limit == STOCK_MEMLOCK { Severity::StockMemlock } else { Severity::Warning };
         Finding::new(severity, what, error.to_string()).fix(MEMLOCK_FIX).publish();
         Ok(())
     }
@@ -101,7 +103,9 @@ impl Core {
         let shared =
             demand.shared.keys().filter_map(|&srq| self.srqs.get(Id::<Srq>::from_bits(srq)).ok());
         let needed = demand.own + shared.map(|srq| u64::from(srq.queue.depth())).sum::<u64>();
-        if let Some(entries) = cq.capacity().filter(|entries| needed > u64::from(*entries)) {
+        if let Some(entries) = cq.capacity().filter(|entries| needed > u64::from(*entries))
+            && SETTINGS.checks(Rule::CqSize)
+        {
             let cause = format!(
                 "CQ {} has {entries} entries, and its work queues hold {needed} requests; after an \
                  error every one of them completes, signalled or not",
@@ -125,6 +129,9 @@ impl Engine {
         if qp.machine.state() == QpState::Init {
             let least = cqs(&qp.init).filter(|&cq| self.core.cqs[cq].capacity() == Some(1));
             least.for_each(|cq| self.core.check_demand(cq));
+        }
+        if !SETTINGS.checks(Rule::Mismatch) {
+            return;
         }
         fence(SeqCst);
         let (own, core) = (qp.binding.record, &self.core);

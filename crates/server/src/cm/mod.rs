@@ -88,7 +88,13 @@ impl Server {
                     let _ = send(&channel.socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
                 }
             }
-            Action::Explain(channel, cause) => {
+            Action::Explain(channel, mut cause) => {
+                if cause.ends_with(verbsim_cm::NO_LISTENER) && self.verbs.processes().count() == 1 {
+                    cause += &format!(
+                        ", and no other process is in this fabric; {}",
+                        verbsim_ipc::route::SHARE_A_FABRIC
+                    );
+                }
                 if let Some(pid) = self.cm.channels.get(&channel).map(|it| it.opener.pid) {
                     self.explain_to(pid, "the RDMA connection manager reported a failure", cause);
                 }

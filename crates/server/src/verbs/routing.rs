@@ -29,6 +29,9 @@ impl Server {
         let process = match self.verbs.blocks.owner(node, qpn) {
             Some(Owner::Ended { pid }) => return Err(NoRoute::PeerGone { node: name(), qpn, pid }),
             Some(Owner::Live(id)) => self.verbs.process(id),
+            None if self.verbs.on_node(node).next().is_none() => {
+                return Err(NoRoute::IdleNode { node: name(), qpn });
+            }
             None => None,
         };
         let found = process.and_then(|process| Some((process, *process.qps.get(&qpn)?)));

@@ -46,7 +46,13 @@ impl TargetConfig {
         let File { target: mut targets } = toml::from_str(&text).map_err(|error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
             let line = before.filter(|byte| **byte == b'\n').count() + 1;
-            ConfigError::Syntax(path.into(), line, error.message().into())
+            let cause = match error.message() {
+                wrong if wrong.ends_with("expected a sequence") => {
+                    "each target begins with [[target]]"
+                }
+                other => other,
+            };
+            ConfigError::Syntax(path.into(), line, cause.into())
         })?;
         if targets.is_empty() {
             return Err(ConfigError::Empty(path.into()));

@@ -53,7 +53,11 @@ impl Endpoint {
         let (context, _events) = engine.open_device(0)?;
         let (link, port) = (engine.device(context)?.link, engine.query_port(context, 1)?);
         ensure!(link != Link::Iwarp, "the demo needs --link ib or roce: iWARP has no atomics");
-        ensure!(port.state == PortState::Active, "the port of {} is not Active", engine.node());
+        ensure!(
+            port.state == PortState::Active,
+            "the port of {} is not Active: it needs a cable and, on InfiniBand, a subnet manager",
+            engine.node()
+        );
         let (pd, _) = engine.allocate_pd(context)?;
         let (cq, _) = engine.create_cq(context, CqInit { entries: 4, ..CqInit::default() })?;
         let memory = Memory::allocate(COUNTER as usize + 8)?;

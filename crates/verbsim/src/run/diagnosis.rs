@@ -5,7 +5,7 @@ use std::path::{self, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
-use verbsim_ipc::diagnosis::Settings;
+use verbsim_ipc::diagnosis::{Rule, Settings};
 
 #[derive(Default, clap::Args)]
 #[group(id = "diagnosis")]
@@ -13,6 +13,9 @@ pub struct Args {
     /// Look for what works only by luck, and exit with 125 if any is found
     #[arg(long)]
     pub strict: bool,
+    /// Leave these checks out of --strict
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = Rule::NAMES)]
+    waive: Vec<String>,
     /// Do not explain failed verbs and error completions on stderr
     #[arg(long)]
     no_explain: bool,
@@ -32,7 +35,8 @@ impl Args {
             File::create(path).with_context(|| format!("cannot write the report {path:?}"))?;
         }
         let Self { strict, no_explain, trace, .. } = *self;
-        command.envs(Settings { strict, no_explain, trace, report }.variables());
+        let waive = [Settings::from_env().waive, self.waive.clone()].concat();
+        command.envs(Settings { strict, waive, no_explain, trace, report }.variables());
         Ok(())
     }
 }

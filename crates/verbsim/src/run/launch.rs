@@ -47,14 +47,17 @@ pub fn replace_with(mut command: Command) -> ExitCode {
         ));
     }
     let error = command.exec();
-    match error.kind() {
+    // A directory of the path that cannot be searched makes `execvp` blame permissions.
+    let is_absent = error.kind() == ErrorKind::PermissionDenied && preloadable::is_absent(&program);
+    let kind = if is_absent { ErrorKind::NotFound } else { error.kind() };
+    match kind {
         ErrorKind::NotFound if file.is_some() => {
             say(format_args!("{program:?}: its interpreter was not found"))
         }
         ErrorKind::NotFound => say(format_args!("{program:?}: command not found")),
         _ => say(format_args!("{program:?}: {error}")),
     }
-    ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE })
+    ExitCode::from(if kind == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE })
 }
 
 /// Whether this is a status that [`replace_with`] gives.

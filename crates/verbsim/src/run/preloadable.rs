@@ -19,8 +19,18 @@ pub fn resolve(program: &OsStr) -> Option<PathBuf> {
     if program.as_bytes().contains(&b'/') {
         return Some(program.into()).filter(runs);
     }
+    on_path(program).find(runs)
+}
+
+/// Whether a bare name is in no directory of the path that can be searched.
+pub fn is_absent(program: &OsStr) -> bool {
+    !program.as_bytes().contains(&b'/') && !on_path(program).any(|path| path.exists())
+}
+
+fn on_path(program: &OsStr) -> impl Iterator<Item = PathBuf> {
     let search = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    env::split_paths(&search).map(|directory| directory.join(program)).find(runs)
+    let directories: Vec<_> = env::split_paths(&search).collect();
+    directories.into_iter().map(move |directory| directory.join(program))
 }
 
 /// What stands in the way, as the rest of a sentence about the program.

@@ -59,6 +59,19 @@ fn any_descriptor_limit_either_works_or_is_named() {
 }
 
 #[test]
+fn a_limit_on_file_size_is_named_and_kills_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.run("", "ulimit -f 1000; fails ibv_devinfo").success().stderr_has("ulimit -f");
+    sandbox.shell("ulimit -f 1000000; verbsim demo --share-pages").success();
+}
+
+#[test]
+fn a_path_that_cannot_be_searched_hides_no_typo() {
+    let script = "mkdir -m 0 shut; PATH=$PATH:$PWD/shut verbsim run -- ib_sendbw";
+    Sandbox::new().shell(script).code(127).stderr_has("command not found");
+}
+
+#[test]
 fn twenty_private_fabrics_do_not_see_each_other() {
     let script = r#"
         cat >inside <<'END'

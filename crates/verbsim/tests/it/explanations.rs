@@ -131,6 +131,27 @@ fn the_trace_has_every_verb() {
 fn a_refused_connection_is_explained() {
     let outcome = Sandbox::new().run("", "fails rping -c -a node1 -p $PORT");
     outcome.success().stderr_has("connection manager").stderr_has("nobody listens");
+    outcome.stderr_has("verbsim up");
+}
+
+#[test]
+fn an_address_that_does_not_resolve_is_explained() {
+    let outcome = Sandbox::new().run("", "fails rping -c -a 127.0.9.9 -p $PORT");
+    outcome
+        .success()
+        .stderr_has("cannot resolve 127.0.9.9")
+        .stderr_has("not the address of a node");
+    let outcome = Sandbox::new().run("--sm none", "fails rping -c -a node1 -p $PORT");
+    outcome.success().stderr_has("is not Active");
+}
+
+#[test]
+fn ends_in_different_fabrics_are_told_so() {
+    let script = "verbsim run -- ibv_rc_pingpong -p $PORT & trap 'kill $!' EXIT
+        until ss -Hltn sport = $PORT | grep -q .; do sleep 0.05; done
+        verbsim run --node node1 -- ibv_rc_pingpong -p $PORT 127.0.0.1";
+    let outcome = Sandbox::new().shell(script);
+    outcome.code(1).stderr_has("no process on node0").stderr_has("verbsim up");
 }
 
 #[test]
@@ -150,13 +171,31 @@ fn correct_programs_are_told_nothing() {
     }
 }
 
+const MPI_JOB: &str = "ulimit -Sl 8192; UCX_TLS=rc_verbs,ud_verbs,self mpirun -np 2 \
+    --oversubscribe --mca pml ucx --mca osc ucx --mca pml_ucx_devices any --mca pml_ucx_tls any mpi";
+
+#[test]
+fn mpi_breaks_only_the_rules_that_the_manual_names() {
+    let sandbox = Sandbox::new();
+    sandbox.compile_with("mpicc", "verbs/mpi", "");
+    let outcome = sandbox.run("--strict --waive buffer", MPI_JOB);
+    outcome.code(125).stdout_has("rank 1 of 2 is right").stderr_has("strict: on hardware this");
+    sandbox.run("--strict --waive buffer,memlock", MPI_JOB).success().moved(1 << 20);
+}
+
+#[test]
+fn a_waived_rule_alone_is_left_out() {
+    let sandbox = with("luck");
+    sandbox.run("--strict --waive cq-size", "WRONG=1 luck small_cq").success();
+    sandbox.run("--strict --waive cq-size", "WRONG=1 luck buffer_changed").code(125);
+    sandbox.shell("verbsim run --waive cq -- true").code(125).stderr_has("cq-size");
+}
+
 #[test]
 fn mpi_hears_only_from_the_summary_that_it_passes_the_stock_memlock() {
     let sandbox = Sandbox::new();
     sandbox.compile_with("mpicc", "verbs/mpi", "");
-    let job = "ulimit -Sl 8192; UCX_TLS=rc_verbs,ud_verbs,self mpirun -np 2 --oversubscribe \
-        --mca pml ucx --mca osc ucx --mca pml_ucx_devices any --mca pml_ucx_tls any mpi";
-    let outcome = sandbox.run("", job);
+    let outcome = sandbox.run("", MPI_JOB);
     outcome.success().moved(1 << 20).stderr_lacks("verbsim: node");
     outcome.stderr_has("warning: 2 processes registered more than RLIMIT_MEMLOCK");
 }
