@@ -28,6 +28,8 @@ struct Lane {
     copying: Alone<AtomicU64>,
     /// The sender found the ring full, and may sleep until it is told of room.
     wants_room: Alone<AtomicU32>,
+    /// The receiver has found that the two processors share no cache.
+    distant: Alone<AtomicU32>,
     cells: Cells,
     bulk: Bulk,
 }
@@ -107,9 +109,9 @@ impl Outbound {
     #[inline(always)]
     pub fn reserve(&mut self, length: usize) -> Option<Writable<'_>> {
         let lane = &*self.lane;
-        lane.cells
-            .reserve(&mut self.producer, length)
-            .map(|offset| lane.run(offset, length).outgoing())
+        let offset = lane.cells.reserve(&mut self.producer, length)?;
+        let distant = length >= STREAMED && lane.distant.0.load(Relaxed) != 0;
+        Some(lane.run(offset, length).outgoing(distant))
     }
 
     /// [`Self::reserve`], for a writer that works out the bytes as it stores them.
@@ -191,6 +193,13 @@ impl Inbound {
             guard::prefetch(cells.ahead(self.next, distance));
         }
         count
+    }
+
+    /// Tells the sender how to copy long payloads.
+    pub fn set_distant(&self, distant: bool) {
+        if self.lane.distant.0.load(Relaxed) != u32::from(distant) {
+            self.lane.distant.0.store(distant.into(), Relaxed);
+        }
     }
 
     /// For a stream of messages of about `length` bytes, of which `backlog` more are ready.

@@ -32,7 +32,7 @@ pub struct Readable<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Writable<'a> {
     range: Readable<'a>,
-    /// Another processor will read it next.
+    /// A distant processor will read it next.
     outgoing: bool,
 }
 
@@ -88,11 +88,11 @@ impl<'a> Writable<'a> {
         Self { range, outgoing: false }
     }
 
-    /// Makes long copies bypass the caches. Taking lines back from the processor that last read
-    /// them costs more than writing to memory does.
+    /// Makes long copies bypass the caches if the reader is `distant`. Taking lines back from such a
+    /// processor costs more than writing to memory does.
     #[inline]
-    pub(crate) fn outgoing(self) -> Self {
-        Self { outgoing: true, ..self }
+    pub(crate) fn outgoing(self, distant: bool) -> Self {
+        Self { outgoing: distant, ..self }
     }
 
     /// # Safety
@@ -291,7 +291,7 @@ mod tests {
             for skew in [0, 1, 13] {
                 let mut target = vec![0; length + 64];
                 let to = Writable::from(&mut target[skew..][..length]);
-                if skew > 0 { to.outgoing() } else { to }.put(source[3..].into()).unwrap();
+                to.outgoing(skew > 0).put(source[3..].into()).unwrap();
                 assert_eq!(target[skew..][..length], source[3..][..length]);
                 assert_eq!(target.iter().filter(|&&byte| byte != 0).count(), length);
             }
