@@ -11,8 +11,9 @@ const LONGEST_BAR: f64 = 250.0;
 pub fn draw(report: &Report) -> String {
     let height = 3 * MARGIN + report.rows.len() * ROW_HEIGHT;
     let rows: String = report.rows.iter().enumerate().map(|(at, row)| draw_row(at, row)).collect();
+    let cpus = report.placement.map(|it| format!(", CPUs {}", it.name())).unwrap_or_default();
     let caption = escape(&format!(
-        "Medians of {} rounds on {}, Linux {}",
+        "Medians of {} rounds on {}, Linux {}{cpus}",
         report.rounds, report.machine.cpu, report.machine.kernel
     ));
     format!(
@@ -69,7 +70,7 @@ mod tests {
     fn bars_are_in_proportion_and_names_stay_text() {
         let row = Row::new("s", Comparison::new("a<b", "c&d", "us", None), vec![1.0], vec![2.0]);
         let machine = Machine { cpu: "cpu".into(), kernel: "6".into() };
-        let chart = draw(&Report { machine, rounds: 1, rows: vec![row] });
+        let chart = draw(&Report { machine, rounds: 1, placement: None, rows: vec![row] });
         for part in ["a&lt;b", "c&amp;d", r#"width="125.0""#, r#"width="250.0""#] {
             assert!(chart.contains(part), "{part} is not in {chart}");
         }

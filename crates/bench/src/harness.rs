@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use tempfile::TempDir;
 
+use crate::placement::Placement;
 use crate::report::{Comparison, Machine, Report, Row};
 
 pub struct Bench {
@@ -17,6 +18,8 @@ pub struct Bench {
     pub cpus: [usize; 2],
     rounds: u16,
     only: Option<String>,
+    /// If set, only samples taken in this placement count.
+    pub placement: Option<Placement>,
     scratch: TempDir,
     suite: &'static str,
     rows: Vec<Row>,
@@ -36,7 +39,16 @@ impl Bench {
             None => build()?,
         };
         let scratch = TempDir::new()?;
-        Ok(Self { binary, cpus: [first, second], rounds, only, scratch, suite: "", rows: vec![] })
+        Ok(Self {
+            binary,
+            cpus: [first, second],
+            rounds,
+            only,
+            placement: None,
+            scratch,
+            suite: "",
+            rows: vec![],
+        })
     }
 
     pub fn begin(&mut self, suite: &'static str) {
@@ -83,13 +95,20 @@ impl Bench {
         }
         let (mut our_samples, mut peer_samples) = (vec![], vec![]);
         for _ in 0..self.rounds {
-            our_samples.push(ours(self).context(comparison.name.clone())?);
-            peer_samples.push(peer(self).context(comparison.peer.clone())?);
+            our_samples.push(self.sample(&mut ours).context(comparison.name.clone())?);
+            peer_samples.push(self.sample(&mut peer).context(comparison.peer.clone())?);
         }
         let row = Row::new(self.suite, comparison, our_samples, peer_samples);
         println!("{row}");
         self.rows.push(row);
         Ok(())
+    }
+
+    fn sample(&self, measure: &mut impl FnMut(&Self) -> Result<f64>) -> Result<f64> {
+        match self.placement {
+            Some(placement) => placement.sample(self.cpus, || measure(self)),
+            None => measure(self),
+        }
     }
 
     pub fn into_report(self) -> Report {
@@ -99,7 +118,7 @@ impl Bench {
             cpu: model.unwrap_or("unknown CPU").trim_start_matches(['\t', ' ', ':']).into(),
             kernel: rustix::system::uname().release().to_string_lossy().into(),
         };
-        Report { machine, rounds: self.rounds, rows: self.rows }
+        Report { machine, rounds: self.rounds, placement: self.placement, rows: self.rows }
     }
 }
 

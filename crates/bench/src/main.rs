@@ -4,6 +4,7 @@ mod chart;
 mod fat_tree;
 mod harness;
 mod pair;
+mod placement;
 mod report;
 mod suites;
 
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use crate::harness::Bench;
+use crate::placement::Placement;
 use crate::suites::SUITES;
 
 /// Measures verbsim against its peers, pinned and in the same run
@@ -31,6 +33,9 @@ struct Options {
     /// How often each side is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Take samples only while the two CPUs share a cache (near), or do not (far)
+    #[arg(long)]
+    placement: Option<Placement>,
     /// The binary to measure [default: a release build of this workspace]
     #[arg(long, value_name = "FILE")]
     verbsim: Option<PathBuf>,
@@ -62,6 +67,7 @@ fn run(options: Options) -> Result<()> {
     }
     let chosen = suites::choose(&options.suites)?;
     let mut bench = Bench::new(options.verbsim, options.rounds, options.only)?;
+    bench.placement = options.placement;
     let mut failures = 0;
     for suite in chosen {
         bench.begin(suite.name);

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::placement::Placement;
+
 /// The bound on verbsim's median divided by the peer's.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -106,6 +108,7 @@ pub struct Machine {
 pub struct Report {
     pub machine: Machine,
     pub rounds: u16,
+    pub placement: Option<Placement>,
     pub rows: Vec<Row>,
 }
 

@@ -81,7 +81,8 @@ fn against_soft_devices(bench: &mut Bench) -> Result<()> {
             let target = (fabric == shared).then_some(target);
             bench.compare(
                 Comparison::new(format!("{name} {figure}, in the guest"), peer, unit, target),
-                |bench| perftest(guest(&kernel, driver), bench, fabric, &command),
+                // soft-RoCE would hold the UDP port of RoCEv2.
+                |bench| perftest(guest(&kernel, "siw"), bench, fabric, &command),
                 |_| cm_pair(&mut guest(&kernel, driver), address, &command),
             )?;
         }
