@@ -83,7 +83,11 @@ fn against_soft_devices(bench: &mut Bench) -> Result<()> {
                 Comparison::new(format!("{name} {figure}, in the guest"), peer, unit, target),
                 // soft-RoCE would hold the UDP port of RoCEv2.
                 |bench| perftest(guest(&kernel, "siw"), bench, fabric, &command),
-                |_| cm_pair(&mut guest(&kernel, driver), address, &command),
+                |_| {
+                    // On Linux, perftest's client can connect before its server listens anew.
+                    let run = || cm_pair(&mut guest(&kernel, driver), address, &command);
+                    run().or_else(|_| run()).or_else(|_| run())
+                },
             )?;
         }
     }
