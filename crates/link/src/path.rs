@@ -278,9 +278,6 @@ impl Path {
         if count > 0 {
             self.unreported = Some((label.life, psn));
         }
-        if has_choice {
-            track.choice.called(site.now());
-        }
         // A queue pair in RTR raises an event at its first packet, so it must hear of this one.
         let is_first = count > 0 && self.introduced != Some(label.life);
         let in_rtr = is_first && far.record().state.load(Acquire) == QpState::Rtr as u32;
@@ -292,6 +289,9 @@ impl Path {
         if nudges {
             tracks.will_tell(hop.track);
             tracks.tell();
+        }
+        if has_choice {
+            tracks.all[hop.track].choice.called(site.now());
         }
         count
     }

@@ -11,7 +11,8 @@ use verbsim_shm::table::Tallies;
 
 /// A call costs about what copying so many bytes does.
 const REQUEST_WORK: u64 = 8 << 10;
-/// A longer pause between two calls ends a burst.
+/// A longer pause after a call ends a burst. A long call empties the caches, so a quarter of its
+/// own time is allowed on top.
 const PAUSE: Duration = Duration::from_micros(20);
 /// How long a burst must last before it probes. Each disappointment makes that longer.
 const PATIENCE: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(200)];
@@ -52,20 +53,21 @@ pub enum Way {
 }
 
 enum Phase {
-    /// With the count of probes sent, and the time of the last.
-    Calling { probes: u32, probed: Duration },
+    /// With the count of probes, and when the last was sent, which is after its call.
+    Calling { probes: u32, probed: Option<Duration> },
     /// Times are in nanoseconds: what the calls took for a unit of work, how far the ring is ahead
     /// of that pace up to [`SLACK`], and how far in all.
     Ringing { cost: f64, lead: f64, gain: f64 },
 }
 
-const CALLING: Phase = Phase::Calling { probes: 0, probed: Duration::ZERO };
+const CALLING: Phase = Phase::Calling { probes: 0, probed: None };
 
 pub struct Choice {
     phase: Phase,
     /// The start of the burst, or in the ring the latest choice.
     since: Mark,
-    last_call: Duration,
+    /// When the latest call began, and when it ended.
+    last_call: [Duration; 2],
     patience: Duration,
 }
 
@@ -85,13 +87,15 @@ impl Choice {
             return if self.goes_on_ringing(now) { Way::Ring } else { Way::Call };
         }
         let (elapsed, work) = now.since(self.since);
+        let [began, ended] = self.last_call;
+        self.last_call = [now.at; 2];
         match &mut self.phase {
-            _ if now.at.saturating_sub(self.last_call) > PAUSE => {
+            _ if now.at.saturating_sub(ended) > PAUSE + ended.saturating_sub(began) / 4 => {
                 (self.phase, self.since) = (CALLING, now);
             }
             _ if elapsed < self.patience || work == 0 => {}
             Phase::Calling { probes, probed } if *probes > 0 && !is_drained() => {
-                if now.at - *probed > PROMPT {
+                if probed.is_some_and(|probed| now.at - probed > PROMPT) {
                     self.start_over(now, false);
                 }
             }
@@ -101,7 +105,7 @@ impl Choice {
                 return Way::Ring;
             }
             Phase::Calling { probes, probed } => {
-                (*probes, *probed) = (*probes + 1, now.at);
+                (*probes, *probed) = (*probes + 1, None);
                 return Way::Probe;
             }
             Phase::Ringing { .. } => {}
@@ -129,9 +133,12 @@ impl Choice {
         goes_on
     }
 
-    /// A call has just ended.
+    /// A call has just ended, and its probe is sent.
     pub fn called(&mut self, now: Duration) {
-        self.last_call = now;
+        self.last_call[1] = now;
+        if let Phase::Calling { probes: 1.., probed } = &mut self.phase {
+            probed.get_or_insert(now);
+        }
     }
 
     fn start_over(&mut self, now: Mark, has_paid: bool) {
@@ -183,6 +190,20 @@ mod tests {
     fn a_long_burst_takes_a_ring_that_is_quicker_and_a_short_one_wakes_nobody() {
         assert!(Stream::default().run(10_000, Some(CALL / 4)).1 > 9_950);
         assert_eq!(Stream::default().run(20, Some(CALL / 4)), (0, 0));
+    }
+
+    #[test]
+    fn a_burst_of_long_calls_finds_the_ring() {
+        let (mut choice, mut now) = (Choice::default(), Mark::default());
+        let mut way = Way::Call;
+        for _ in 0..=2 * PROBES + 1 {
+            // The target takes a probe during the next call.
+            way = choice.next(now, || way != Way::Probe);
+            (now.at, now.work) = (now.at + PROMPT * 10, now.work + (8 << 20));
+            choice.called(now.at);
+            now.at += PAUSE * 2;
+        }
+        assert_eq!(way, Way::Ring);
     }
 
     #[test]
