@@ -51,6 +51,12 @@ impl<L: Link> Driver<'_, L> {
         });
     }
 
+    /// Whether it stands in line for a ring, and so can send no request before its turn.
+    #[inline(always)]
+    pub(super) fn awaits_turn(&self) -> bool {
+        matches!(self.qp.ties.standing.blocked, Some(Some(Bottleneck::Track(_))))
+    }
+
     /// Goes on with what was under way, and leaves what the schedule has yet to start.
     pub fn resume(&mut self) {
         if self.qp.ties.standing.blocked.is_some() {

@@ -42,6 +42,7 @@ impl<'a, L: Link> Poster<'a, L> {
             return;
         }
         match self.driver.core.schedule.intercepts() {
+            false if self.driver.awaits_turn() => {}
             false => self.driver.serve(Owed::Now),
             true => self.start_by_schedule(),
         }

@@ -58,16 +58,18 @@ pub fn send<L: Link>(driver: &mut Driver<L>, request: &SendRequest, list: &[Sge]
 /// [`send`] for an RC SEND, WRITE or READ that is the whole of its list.
 #[inline(always)]
 pub fn send_lone<L: Link>(driver: &mut Driver<L>, request: &SendRequest, list: &[Sge]) -> bool {
-    if !prefers_copy(driver, request) {
+    let awaits_turn = driver.awaits_turn();
+    if !awaits_turn && !prefers_copy(driver, request) {
         return send_packet(driver, request, list);
     }
-    let is_ready = driver.qp.state() == QpState::Rts;
-    let Some((request, (list, inlined))) = is_ready.then(|| admit(driver, request, list)).flatten()
-    else {
+    if driver.qp.state() != QpState::Rts {
         return false;
-    };
+    }
+    let Some((request, (list, inlined))) = admit(driver, request, list) else { return false };
     driver.qp.machine.sends.push(&request, list, inlined);
-    driver.serve(Owed::Now);
+    if !awaits_turn {
+        driver.serve(Owed::Now);
+    }
     true
 }
 
