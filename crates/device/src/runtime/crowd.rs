@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A yield that takes this long has let another thread run.
-const CROWDED: Duration = Duration::from_micros(5);
+/// A yield that takes this long has let another thread run. A peer may need no longer to answer.
+const CROWDED: Duration = Duration::from_nanos(2500);
 
 /// Yields the processor, and says whether another thread took it.
 #[cold]

@@ -19,7 +19,7 @@ use crate::runtime::{control, house};
 use crate::{Channel, Completion, Context, Cq, CqInit, Error, Id, Result};
 
 /// Once in so many polls that find nothing, a thread looks beyond the queue's own shard.
-const GLANCE: u32 = 16;
+const GLANCE: u32 = 8;
 /// How many polls in a row may find nothing before a thread that has its processor to itself gives
 /// way. While others wait for it, that is one [`GLANCE`].
 const SPIN_ALONE: u32 = 4096;
