@@ -268,7 +268,9 @@ impl Path {
         let Admission::Send(label) = far.admit(from, true, site) else { return 0 };
         let track = &mut tracks.all[hop.track];
         let rkey = run.queue.entry(run.first).request.remote().1;
-        let has_choice = from.kind.is_reliable() && far.peer.table.key(rkey.0).shared().is_empty();
+        let has_choice = from.kind.is_reliable()
+            && !track.choice.rests()
+            && far.peer.table.key(rkey.0).shared().is_empty();
         let way = has_choice.then(|| track.choose(Mark::new(site.now(), from.tallies)));
         if way == Some(choice::Way::Ring) {
             return 0;

@@ -137,11 +137,11 @@ impl Remote {
             Pieces::Out(_) => libc::SYS_process_vm_writev,
             Pieces::In(_) => libc::SYS_process_vm_readv,
         };
-        let (thread, remote) = (c_long::from(self.thread), claim.vector(0));
+        let (local, remote, count) = (local.as_ptr() as u64, claim.vector(0) as u64, count as u64);
+        let arguments = [self.thread as u64, local, count, remote, count, 0];
         // SAFETY: `count` entries of each list are set. The kernel checks the ranges, and writes
         // here only to those that came as `Writable`.
-        let copied = unsafe { libc::syscall(call, thread, &local, count, remote, count, 0usize) };
-        copied.max(0) as usize
+        unsafe { crate::bare::call(call, arguments) }.unwrap_or(0) as usize
     }
 }
 

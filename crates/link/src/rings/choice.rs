@@ -3,7 +3,7 @@
 //! The call needs nothing of the target, and so always works. The ring is several times quicker, if
 //! a thread of the target is there to take it. So a burst starts with calls. If it lasts, probes
 //! ask whether the target answers at once; if it does, the ring is used for as long as it gets
-//! through more work than the calls did.
+//! through more work than the calls did. A try that did not pay is followed by a rest.
 
 use std::time::Duration;
 
@@ -14,8 +14,12 @@ const REQUEST_WORK: u64 = 8 << 10;
 /// A longer pause after a call ends a burst. A long call empties the caches, so a quarter of its
 /// own time is allowed on top.
 const PAUSE: Duration = Duration::from_micros(20);
-/// How long a burst must last before it probes. Each disappointment makes that longer.
-const PATIENCE: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(200)];
+/// How long a burst must last before it probes.
+const PATIENCE: Duration = Duration::from_micros(50);
+/// Each rest in a row is four times as long as the last, within these bounds.
+const RESTS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(200)];
+/// The most calls of a rest that go by with no look at the clock.
+const UNTIMED_CALLS: u32 = 16;
 /// So many probes in a row must each be taken this soon. A thread that shares its processor takes
 /// the first, which wakes it, and not the rest.
 const PROBES: u32 = 4;
@@ -58,6 +62,8 @@ enum Phase {
     /// Times are in nanoseconds: what the calls took for a unit of work, how far the ring is ahead
     /// of that pace up to [`SLACK`], and how far in all.
     Ringing { cost: f64, lead: f64, gain: f64 },
+    /// With the calls to go before the next look at the clock.
+    Resting { until: Duration, untimed: u32 },
 }
 
 const CALLING: Phase = Phase::Calling { probes: 0, probed: None };
@@ -68,17 +74,26 @@ pub struct Choice {
     since: Mark,
     /// When the latest call began, and when it ended.
     last_call: [Duration; 2],
-    patience: Duration,
+    /// The length of the latest rest, or zero if the ring has paid since.
+    rest: Duration,
 }
 
 impl Default for Choice {
     fn default() -> Self {
-        let (since, last_call) = Default::default();
-        Self { phase: CALLING, since, last_call, patience: PATIENCE[0] }
+        let (since, last_call, rest) = Default::default();
+        Self { phase: CALLING, since, last_call, rest }
     }
 }
 
 impl Choice {
+    /// Whether the next request is a call that needs neither [`Self::next`] nor [`Self::called`].
+    #[inline(always)]
+    pub fn rests(&mut self) -> bool {
+        let Phase::Resting { untimed: untimed @ 1.., .. } = &mut self.phase else { return false };
+        *untimed -= 1;
+        true
+    }
+
     /// Chooses for a send queue that is idle. `is_drained` tells whether the target has taken all
     /// that the track was given.
     #[inline]
@@ -90,10 +105,15 @@ impl Choice {
         let [began, ended] = self.last_call;
         self.last_call = [now.at; 2];
         match &mut self.phase {
+            Phase::Resting { until, untimed } if now.at < *until => {
+                // Calls may be long, so a short rest is watched more closely.
+                *untimed = UNTIMED_CALLS.min(self.rest.div_duration_f32(RESTS[0]) as u32);
+            }
+            Phase::Resting { .. } => (self.phase, self.since) = (CALLING, now),
             _ if now.at.saturating_sub(ended) > PAUSE + ended.saturating_sub(began) / 4 => {
                 (self.phase, self.since) = (CALLING, now);
             }
-            _ if elapsed < self.patience || work == 0 => {}
+            _ if elapsed < PATIENCE || work == 0 => {}
             Phase::Calling { probes, probed } if *probes > 0 && !is_drained() => {
                 if probed.is_some_and(|probed| now.at - probed > PROMPT) {
                     self.start_over(now, false);
@@ -142,8 +162,12 @@ impl Choice {
     }
 
     fn start_over(&mut self, now: Mark, has_paid: bool) {
-        self.patience = if has_paid { PATIENCE[0] } else { PATIENCE[1].min(self.patience * 4) };
-        (self.phase, self.since) = (CALLING, now);
+        if has_paid {
+            (self.phase, self.since, self.rest) = (CALLING, now, Duration::ZERO);
+        } else {
+            self.rest = (self.rest * 4).clamp(RESTS[0], RESTS[1]);
+            self.phase = Phase::Resting { until: now.at + self.rest, untimed: 0 };
+        }
     }
 }
 
@@ -171,7 +195,10 @@ mod tests {
         fn run(&mut self, requests: u32, by_ring: Option<Duration>) -> (u32, u32) {
             let (mut probes, mut rung) = (0, 0);
             for _ in 0..requests {
-                let way = self.choice.next(self.now, || by_ring.is_some());
+                let way = match self.choice.rests() {
+                    true => Way::Call,
+                    false => self.choice.next(self.now, || by_ring.is_some()),
+                };
                 self.now.work += REQUEST_WORK;
                 if way == Way::Ring {
                     self.now.at += by_ring.expect("the target is stopped");
@@ -209,6 +236,14 @@ mod tests {
     #[test]
     fn a_slow_ring_is_tried_ever_more_rarely() {
         assert!(Stream::default().run(1_000_000, Some(CALL * 1000)).1 < 20);
+    }
+
+    #[test]
+    fn short_bursts_return_to_a_ring_that_has_become_quick() {
+        let mut stream = Stream::default();
+        stream.run(1_000_000, None);
+        stream.now.at += RESTS[1];
+        assert!(stream.run(1000, Some(CALL / 4)).1 > 900);
     }
 
     #[test]
