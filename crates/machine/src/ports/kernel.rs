@@ -4,13 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use super::diag;
 use super::record::{Protocol, Scope};
 
-const LISTENING: u8 = 10;
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
+pub(super) const LISTENING: u8 = 10;
 
 /// The number of this thread's network namespace, or 0 without `/proc`.
 pub fn network() -> u64 {
@@ -21,7 +20,7 @@ pub fn network() -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
     pub local: SocketAddr,
-    state: u8,
+    pub(super) state: u8,
     pub inode: u64,
 }
 
@@ -63,6 +62,10 @@ fn files(protocol: Protocol) -> impl Iterator<Item = impl Iterator<Item = Row>> 
 
 /// The TCP listeners, or the UDP sockets, that have this port.
 pub fn bound(protocol: Protocol, port: u16) -> Vec<Row> {
+    diag::bound(protocol, port).unwrap_or_else(|| bound_by_files(protocol, port))
+}
+
+fn bound_by_files(protocol: Protocol, port: u16) -> Vec<Row> {
     // Listeners come first, and the connections after them can be very many.
     let is_wanted = |row: &Row| protocol == Protocol::Udp || row.state == LISTENING;
     let rows = files(protocol).flat_map(|rows| rows.take_while(is_wanted));
@@ -78,74 +81,13 @@ pub fn connections(port: u16) -> impl Iterator<Item = IpAddr> {
 
 /// The inode of the socket that would get a connection or a datagram.
 pub fn receiver(protocol: Protocol, to: SocketAddr, from: Option<SocketAddr>) -> Option<u64> {
-    // A kernel that cannot be asked gives the same error as one that finds nothing.
-    quick_receiver(protocol, to, from).or_else(|| {
+    diag::receiver(protocol, to, from).or_else(|| {
         let rows = bound(protocol, to.port()).into_iter();
         let rows = rows.filter(|row| row.scope().covers(to.ip()));
         // One address goes before all, and IPv4's wildcard before IPv6's.
         let best = rows.min_by_key(|row| (row.local.ip().is_unspecified(), row.local.is_ipv6()));
         best.map(|row| row.inode)
     })
-}
-
-/// A netlink header and an `inet_diag_req_v2`; see sock_diag(7).
-#[repr(C)]
-#[derive(Default, Immutable, IntoBytes)]
-struct Question {
-    length: u32,
-    kind: u16,
-    flags: u16,
-    sequence_and_sender: [u32; 2],
-    family: u8,
-    protocol: u8,
-    extensions: u16,
-    states: u32,
-    ports: [[u8; 2]; 2],
-    addresses: [[u8; 16]; 2],
-    interface: u32,
-    cookie: [u32; 2],
-}
-
-/// A netlink header and an `inet_diag_msg`.
-#[repr(C)]
-#[derive(FromBytes)]
-struct Answer {
-    length: u32,
-    kind: u16,
-    unused: [u8; 78],
-    inode: u32,
-}
-
-/// One look-up in the kernel's hash table, where the files take milliseconds.
-pub fn quick_receiver(protocol: Protocol, to: SocketAddr, from: Option<SocketAddr>) -> Option<u64> {
-    let bytes = |end: SocketAddr| match end.ip().to_canonical() {
-        IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
-        IpAddr::V6(address) => address.octets(),
-    };
-    let from = from.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-    let (number, ends) = match protocol {
-        Protocol::Tcp => (libc::IPPROTO_TCP, [to, from]),
-        Protocol::Udp => (libc::IPPROTO_UDP, [from, to]),
-    };
-    let question = Question {
-        length: size_of::<Question>() as u32,
-        kind: SOCK_DIAG_BY_FAMILY,
-        flags: libc::NLM_F_REQUEST as u16,
-        family: if to.ip().to_canonical().is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8,
-        protocol: number as u8,
-        states: u32::MAX,
-        ports: ends.map(|end| end.port().to_be_bytes()),
-        addresses: ends.map(bytes),
-        cookie: [u32::MAX; 2],
-        ..Question::default()
-    };
-    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-    let socket = net::socket_with(family, SocketType::RAW, flags, Some(netlink::SOCK_DIAG)).ok()?;
-    net::send(&socket, question.as_bytes(), SendFlags::empty()).ok()?;
-    let mut reply = [0; size_of::<Answer>()];
-    net::recv(&socket, &mut reply, RecvFlags::DONTWAIT).ok()?;
-    let answer = Answer::read_from_bytes(&reply).ok()?;
-    (answer.kind == SOCK_DIAG_BY_FAMILY).then_some(answer.inode.into())
 }
 
 /// Whether a process's descriptor is this socket.
@@ -197,6 +139,8 @@ fn the_files_and_the_look_up_agree() {
     for (protocol, address, inode) in sockets {
         let rows = bound(protocol, address.port());
         assert!(rows.iter().any(|row| (row.local, row.inode) == (address, inode)), "{rows:?}");
+        let in_files = bound_by_files(protocol, address.port());
+        assert!(rows.len() == in_files.len() && rows.iter().all(|row| in_files.contains(row)));
         assert_eq!(receiver(protocol, address, None), Some(inode));
         assert!(holders(inode).any(|(pid, _)| pid == std::process::id()));
     }

@@ -6,6 +6,7 @@
 //! from their own node's address, so the data itself goes over plain loopback.
 
 pub mod bind;
+mod diag;
 pub mod door;
 pub mod kernel;
 mod record;

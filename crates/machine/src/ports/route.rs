@@ -9,7 +9,7 @@ use rustix::net;
 
 use super::record::{Protocol, Record, Span};
 use super::socket::{self, Socket, local_address, with_port};
-use super::{Node, door, kernel, spares};
+use super::{Node, diag, door, kernel, spares};
 
 /// Where a destination really is.
 struct Target {
@@ -178,9 +178,7 @@ fn on_node(
     for record in records.iter().filter(|record| record.inode != 0) {
         let (real, rail) = (with_port(to, record.real), record.node.index_of(to.ip()).unwrap_or(0));
         // The inode is proof enough that the socket is in this namespace, and is quicker to learn.
-        if kernel::quick_receiver(protocol, real, from)
-            .is_some_and(|it| is_recorded(it, record.real))
-        {
+        if diag::receiver(protocol, real, from).is_some_and(|it| is_recorded(it, record.real)) {
             return Some(Target { port: record.real, rail, abroad: None });
         }
         let (inode, abroad) = if record.is_in(kernel::network()) {
