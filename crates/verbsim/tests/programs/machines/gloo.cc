@@ -1,6 +1,7 @@
 // gloo RANK SIZE: sums 4 MiB over all ranks, which meet in the working directory, and checks the sum.
 #include <cassert>
 #include <cstdlib>
+#include <string>
 #include <vector>
 
 #include <gloo/allreduce_ring.h>
@@ -24,6 +25,10 @@ int main(int, char **argv)
 	for (float value : values)
 		assert(value == size * (size + 1) / 2);
 	barrier.run();
-	// The barrier does not wait for its own sends, and its destructor throws if one is pending.
+	// The barrier does not wait for its own sends, so no rank may end before all have passed it.
+	store.set("passed" + std::to_string(rank), { 1 });
+	for (int other = 0; other < size; other++)
+		store.wait({ "passed" + std::to_string(other) });
+	// Its destructor throws if a send is pending.
 	_Exit(0);
 }
