@@ -10,12 +10,20 @@ fn ceph_stores_an_object() {
     // The daemons start as root and become the user `ceph`.
     let sandbox = Sandbox::new();
     sandbox.write("ceph.sh", include_str!("../../programs/machines/ceph.sh"));
-    let mut run = Command::new("timeout");
-    run.args(["300", "verbsim", "run", "--hosts", "3", "--link", "roce", "--require-rdma=16M"]);
-    run.env("PATH", format!("{}:/usr/sbin:/usr/bin", sandbox.path("bin").display()));
-    let output = run.args(["bash", "ceph.sh"]).current_dir(sandbox.path("")).output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains(", 3 nodes"), "{said}");
+    let as_root = |start: &[&str]| {
+        let mut run = Command::new("timeout");
+        run.args(start).args(["--hosts", "3", "--link", "roce", "--require-rdma=16M"]);
+        run.env("PATH", format!("{}:/usr/sbin:/usr/bin", sandbox.path("bin").display()));
+        let output = run.args(["bash", "ceph.sh"]).current_dir(sandbox.path("")).output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "{said}");
+        said
+    };
+    if let Ok(runs) = std::env::var("VERBSIM_TEST_EXPLORE") {
+        as_root(&["3600", "verbsim", "explore", "--runs", &runs, "--timeout", "300s"]);
+    }
+    let said = as_root(&["300", "verbsim", "run"]);
+    assert!(said.contains(", 3 nodes"), "{said}");
 }
 
 #[test]

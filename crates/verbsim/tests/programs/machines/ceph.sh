@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# A Ceph monitor, an OSD and a client on three nodes. Start it as root on node0, in an empty directory.
+# A Ceph monitor, an OSD and a client on three nodes. Start it as root on node0, in a scratch directory.
 set -euo pipefail
+chmod a+x .
+cd "$(mktemp -d -p .)"
 address() { getent ahostsv4 "$1" | awk '{ print $1; exit }'; }
 fsid=$(cat /proc/sys/kernel/random/uuid) osd=$(cat /proc/sys/kernel/random/uuid)
 export CEPH_CONF=$PWD/ceph.conf
