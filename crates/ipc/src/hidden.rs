@@ -4,10 +4,11 @@
 
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, getpid, getrlimit};
 
 /// The numbers of all live [`Hidden`] descriptors.
 pub static HIDDEN: FdSet = FdSet::new();
@@ -59,6 +60,50 @@ impl<T: AsFd> AsFd for Hidden<T> {
     }
 }
 
+/// The process and the thread of the [`Intake`], or 0.
+static INTAKE: AtomicU64 = AtomicU64::new(0);
+
+/// The helper thread is receiving descriptors, which it has yet to hide or close. The program cannot
+/// know of them, so its calls that close descriptors wait until this is dropped.
+pub struct Intake(());
+
+impl Intake {
+    pub fn begin() -> Self {
+        INTAKE.store(Self::caller(), SeqCst);
+        Self(())
+    }
+
+    fn caller() -> u64 {
+        let [process, thread] = [getpid(), rustix::thread::gettid()].map(|id| id.as_raw_nonzero());
+        (process.get() as u64) << 32 | thread.get() as u64
+    }
+
+    #[inline]
+    pub fn is_open() -> bool {
+        INTAKE.load(SeqCst) != 0
+    }
+
+    /// The wait is bounded, since the helper may need a lock that the caller holds.
+    pub fn wait() {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let (taker, caller, start) = (INTAKE.load(SeqCst), Self::caller(), Instant::now());
+        // A child has a copy of the mark, and no such thread.
+        let is_sibling = taker != caller && taker >> 32 == caller >> 32;
+        while is_sibling && Self::is_open() {
+            if start.elapsed() > PATIENCE {
+                return INTAKE.store(0, SeqCst);
+            }
+            let _ = rustix::thread::nanosleep(&rustix::fs::Timespec { tv_sec: 0, tv_nsec: 20_000 });
+        }
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        INTAKE.store(0, SeqCst);
+    }
+}
+
 /// Descriptor numbers below Linux's default ceiling, 2^20. A signal handler may use the set.
 pub struct FdSet {
     /// No member has ever reached this number. Testing it first keeps `words` out of memory.
@@ -107,4 +152,18 @@ impl Default for FdSet {
     fn default() -> Self {
         Self::new()
     }
+}
+
+#[test]
+fn an_intake_holds_up_other_threads_and_not_its_own() {
+    let intake = Intake::begin();
+    Intake::wait();
+    assert!(Intake::is_open());
+    let other = std::thread::spawn(|| {
+        Intake::wait();
+        Intake::is_open()
+    });
+    std::thread::sleep(Duration::from_millis(20));
+    drop(intake);
+    assert!(!other.join().unwrap());
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::slice;
 
-use verbsim_ipc::hidden::HIDDEN;
+use verbsim_ipc::hidden::{HIDDEN, Intake};
 use verbsim_shm::guard::deferral;
 
 use crate::descriptor::{self, borrow, is_claimed, may_be_claimed};
@@ -25,7 +25,14 @@ hook!(fcntl, fcntl64 => duplicate, if |call| {
 });
 
 fn is_special(fd: RawFd) -> bool {
-    may_be_claimed(fd) || HIDDEN.contains(fd)
+    may_be_claimed(fd) || HIDDEN.contains(fd) || Intake::is_open()
+}
+
+/// Lets the helper thread hide what it is receiving. Our own calls close only what they own.
+fn await_intake() {
+    if Intake::is_open() && !deferral::is_inside() {
+        Intake::wait();
+    }
 }
 
 /// The buffer of a `read` or `write`, unless it cannot be one.
@@ -65,6 +72,7 @@ fn ioctl(call: &mut Call) -> Step {
 /// To the program, a hidden descriptor is not open.
 fn close(call: &mut Call) -> Step {
     let fd = call.arg(0);
+    await_intake();
     if HIDDEN.contains(fd) {
         return Step::Fail(libc::EBADF);
     }
@@ -81,6 +89,7 @@ fn close_range(call: &mut Call) -> Step {
     if first > last || flags & !libc::CLOSE_RANGE_UNSHARE != 0 {
         return Step::Next;
     }
+    await_intake();
     let clamp = |fd| RawFd::try_from(fd).unwrap_or(RawFd::MAX);
     descriptor::release(clamp(first)..=clamp(last));
     let mut start = first;
@@ -102,6 +111,7 @@ fn close_range(call: &mut Call) -> Step {
 
 fn closefrom(call: &mut Call) -> Step {
     let first = call.arg::<RawFd>(0).max(0);
+    await_intake();
     descriptor::release(first..=RawFd::MAX);
     if let Some(highest) = HIDDEN.within(first..=RawFd::MAX).last() {
         for fd in (first..highest).filter(|&fd| !HIDDEN.contains(fd)) {
@@ -123,6 +133,7 @@ fn duplicate(call: &mut Call) -> Step {
 }
 
 fn duplicate_onto(call: &mut Call) -> Step {
+    await_intake();
     // Linux gives EBUSY for a number that is taken by a file that the program cannot see yet.
     if HIDDEN.contains(call.arg(1)) { Step::Fail(libc::EBUSY) } else { duplicate(call) }
 }

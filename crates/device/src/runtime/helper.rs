@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
-use verbsim_ipc::hidden::Hidden;
+use verbsim_ipc::hidden::{Hidden, Intake};
 use verbsim_link::Peer;
 use verbsim_nic::finding::{Finding, Severity};
 use verbsim_shm::lane::{Lane, Lanes};
@@ -186,6 +186,7 @@ fn run(helper: &Helper, process: &Weak<Process>) {
         let Some(process) = process.upgrade() else { return };
         let pass = || {
             if fired(NOTICES) {
+                let _intake = Intake::begin();
                 notices::take(&process);
             }
             let table = process.site.me.table;

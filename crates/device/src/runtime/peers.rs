@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use verbsim_ipc::hidden::Intake;
 use verbsim_ipc::message::{Reply, Request};
 use verbsim_ipc::route::{self, ProcessId};
 use verbsim_ipc::session::home;
@@ -148,7 +149,7 @@ impl Peers {
         let unmet =
             |(process, state): (&ProcessId, &State)| state.peer().is_none().then_some(*process);
         let waiting: Vec<_> = self.states.lock().iter().filter_map(unmet).collect();
-        let mut is_short = false;
+        let (_intake, mut is_short) = (Intake::begin(), false);
         for process in waiting {
             match self.meet(process) {
                 Ok(_) => {}
