@@ -90,8 +90,18 @@ impl<L: Stack> Engine<L> {
         let tracks = &mut self.link.paths().tracks;
         tracks.follow_news(&self.site);
         if !tracks.new_inlets.is_empty() {
-            self.inlets.append(&mut tracks.new_inlets);
+            self.welcome_inlets();
         }
+    }
+
+    /// A queue pair that could not meet its peer must find it before it executes anything. Its
+    /// record then names the peer, which can trust that record if this process ends.
+    #[cold]
+    fn welcome_inlets(&mut self) {
+        if self.link.paths().has_unmet() {
+            self.nic.each_qp(&mut self.link, |it| it.link.paths().meet_again(it.qp.end()));
+        }
+        self.inlets.append(&mut self.link.paths().tracks.new_inlets);
     }
 
     /// One round of sending and of receiving from rings. Gives the number of packets taken.

@@ -48,6 +48,17 @@ fn path_of<'a>(paths: &'a mut [Option<Box<Path>>], from: &Endpoint) -> Option<&'
 }
 
 impl Outlets {
+    /// Whether a shortage has kept any queue pair from its peer.
+    pub(crate) fn has_unmet(&self) -> bool {
+        self.paths.iter().flatten().any(|path| matches!(path.way, Way::Meeting(_)))
+    }
+
+    pub(crate) fn meet_again(&mut self, from: &Endpoint) {
+        if path_of(&mut self.paths, from).is_some_and(|path| matches!(path.way, Way::Meeting(_))) {
+            self.connect(from);
+        }
+    }
+
     pub fn new(site: Site, lanes: Lanes) -> Self {
         let (sockets, paths, steering, routes, lan) = Default::default();
         Self { site, tracks: Tracks::new(lanes), sockets, paths, steering, routes, lan }

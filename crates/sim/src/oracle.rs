@@ -240,11 +240,7 @@ impl Oracle<'_> {
         }
         if message.status == Some(Status::RetryExceeded) && !self.is_troubled(message.end) {
             // Where packets alone count, the last acknowledgement before a reset can be lost.
-            // So can that of a peer which died before a shortage let it publish whom it answers.
-            let may_be_mute = self.scenario.way == Way::Lossy
-                && self.scenario.shortages.iter().any(|it| !it.is_zero());
-            let is_known =
-                (other.phase == Phase::Dead && !may_be_mute) || self.scenario.way == Way::Fast;
+            let is_known = other.phase == Phase::Dead || self.scenario.way == Way::Fast;
             assert!(!is_known || !message.is_delivered, "message {id} was delivered, and failed");
         }
         if let Some(target) = message.target.as_ref().filter(|_| message.writes()) {

@@ -52,6 +52,11 @@ fn the_first_seeds_pass_and_meet_every_trouble() {
 }
 
 #[test]
+fn a_receiver_that_dies_just_after_a_shortage_fails_no_delivered_message() {
+    run([356_744, 432_566].into_iter());
+}
+
+#[test]
 fn a_seed_gives_the_same_run_whatever_ran_before() {
     assert_eq!(run(0..40), run((0..40).rev()));
 }
